@@ -1,0 +1,9 @@
+"""Run, check and convert models compiled for a neural processor, on machines that have none.
+
+The names in `__all__` are the public API. Every submodule is private.
+"""
+
+from offchip.errors import InputError, ModelError, OffchipError, UnsupportedError
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "ModelError", "OffchipError", "UnsupportedError"]

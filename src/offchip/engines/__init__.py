@@ -1,0 +1,1 @@
+"""What runs an ONNX graph, and the cache of graphs that are ready to run."""

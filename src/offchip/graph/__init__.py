@@ -1,0 +1,1 @@
+"""The ONNX graph that every format lowers to and every engine consumes."""

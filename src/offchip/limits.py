@@ -1,0 +1,8 @@
+"""Sizes past which a model is refused before anything is allocated for it."""
+
+NESTING = 64  # levels of types, literals and blocks
+RANK = 32
+TEXT_BYTES = 256 * 2**20  # a model.mil or a JSON file
+UNZIPPED_BYTES = 32 * 2**30
+ZIP_ENTRIES = 100_000
+TENSOR_ELEMENTS = 2**32

@@ -1,0 +1,93 @@
+"""What a model takes and returns."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int | None, ...]
+Precision = Literal["fast", "float32", "declared"]
+ImageFormat = Literal["RGB", "BGR", "L", "F"]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One input, output or state of a model.
+
+    Attributes:
+        dtype: The declared type of the elements.
+        shape: None marks a flexible axis. The shape itself is None if even the rank is unknown.
+        default_shape: The shape that a flexible input has when nothing else is asked for.
+        ranges: Each axis's lowest and highest size, if limited by range. None is unbounded.
+        enumerated: The allowed shapes, if limited to a list. Where several inputs have lists,
+            only the shapes at one index go together.
+        optional: Whether the input may be left out. It is then filled with `default`.
+        kind: "label" and "probabilities" are a classifier's outputs, over `labels`.
+        image: Set for an image, whose tensor is [1, channels, height, width], from 0 to 255.
+            "L" is 8-bit grey and "F" is floating-point grey.
+    """
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: Shape | None
+    default_shape: tuple[int, ...] | None = None
+    ranges: tuple[tuple[int, int | None], ...] = ()
+    enumerated: tuple[tuple[int, ...], ...] = ()
+    optional: bool = False
+    default: float = 0.0
+    kind: Literal["tensor", "label", "probabilities"] = "tensor"
+    image: ImageFormat | None = None
+    labels: tuple[str, ...] | tuple[int, ...] = field(default=(), repr=False)
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Interface:
+    inputs: dict[str, Spec]
+    outputs: dict[str, Spec]
+    states: dict[str, Spec] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, list[dict[str, Any]]]:
+        return {
+            group: [asdict(spec) | {"dtype": spec.dtype.name} for spec in specs.values()]
+            for group, specs in vars(self).items()
+        }
+
+    @classmethod
+    def from_json(cls, groups: dict[str, list[dict[str, Any]]]) -> Self:
+        def restored(fields: dict[str, Any]) -> Spec:
+            frozen = {key: _tuples(value) for key, value in fields.items()}
+            return Spec(**frozen | {"dtype": np.dtype(fields["dtype"])})
+
+        return cls(**{g: {s["name"]: restored(s) for s in specs} for g, specs in groups.items()})
+
+
+def working_dtype(declared: np.dtype[Any]) -> np.dtype[Any]:
+    """The type in which values are computed and fed: narrower ones lack kernels, or rounding."""
+    if declared.kind in "iu":
+        return np.dtype(np.int32 if np.can_cast(declared, np.int32) else np.int64)
+    return declared if declared.kind in "bUO" else np.dtype(np.float32)
+
+
+def usual_shape(spec: Spec) -> tuple[int, ...]:
+    """An allowed shape: the default one, or else the smallest that is not empty."""
+    if spec.default_shape is not None:
+        return spec.default_shape
+    if spec.enumerated:
+        return spec.enumerated[0]
+    if spec.ranges:
+        return tuple(low if high == 0 else max(low, 1) for low, high in spec.ranges)
+    return tuple(1 if size is None else size for size in spec.shape or ())
+
+
+def show_shape(shape: Shape | None) -> str:
+    if shape is None:
+        return "[...]"
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value

@@ -1,0 +1,43 @@
+import importlib
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference models and public test files, beside the checkout."""
+    if not SHARED.is_dir():
+        missing = pytest.fail if os.environ.get("CI") else pytest.skip
+        missing("needs the reference files in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def corpus(shared):
+    return shared / "corpus" / "coreml"
+
+
+@pytest.fixture(scope="session")
+def reference(shared):
+    """The tool that builds the reference models and their inputs."""
+    sys.path.append(str(shared / "tools"))
+    return importlib.import_module("reference_models")
+
+
+@pytest.fixture(scope="session")
+def reference_bundle(reference, tmp_path_factory):
+    """A function from a reference model's name to its bundle, built once."""
+    folder = tmp_path_factory.mktemp("reference")
+    return lambda name: reference.build(name, folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OFFCHIP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
