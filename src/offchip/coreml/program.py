@@ -104,6 +104,7 @@ class Block:
     inputs: tuple[Variable, ...]
     operations: tuple[Operation, ...]
     outputs: tuple[str, ...]
+    lines: tuple[int, int] | None = None  # of its braces in model.mil
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,0 +1,78 @@
+"""Names for the kinds of Core ML model that are not ML Programs."""
+
+from collections.abc import Iterator
+
+from offchip.coreml.proto import Message, schema
+from offchip.errors import ModelError, OffchipError, UnsupportedError
+
+_REMEDY = (
+    "offchip runs ML Programs: convert the source model again with "
+    '`coremltools.convert(..., convert_to="mlprogram")`.'
+)
+_CREATE_ML = {
+    "audioFeaturePrint",
+    "gazetteer",
+    "itemSimilarityRecommender",
+    "soundAnalysisPreprocessing",
+    "textClassifier",
+    "visionFeaturePrint",
+    "wordEmbedding",
+    "wordTagger",
+}
+_NOT_CLASSIC = {
+    "customModel",
+    "linkedModel",
+    "mlProgram",
+    "nonMaximumSuppression",
+    "serializedModel",
+}
+
+
+def kind_numbered(number: int) -> str | None:
+    """The kind that has this field number in Model.proto, which is how a bundle names it."""
+    field = schema("Model").Model.DESCRIPTOR.fields_by_number.get(number)
+    return str(field.name) if field and field.containing_oneof else None
+
+
+def refusal(model: Message, origin: str) -> OffchipError:
+    """Why a `Model` protobuf that is not an ML Program cannot be read."""
+    kind = model.WhichOneof("Type")
+    if kind is None:
+        return ModelError(
+            f"{origin} holds no Core ML model of any known kind. "
+            "It is another sort of file, or is truncated."
+        )
+    return unsupported(origin, kind, list(_stages(model)))
+
+
+def unsupported(origin: str, kind: str, stages: list[str]) -> UnsupportedError:
+    """`stages` are the kinds of a pipeline's stages."""
+    kinds = set(stages) or {kind}
+    shown = f"{kind} of {', '.join(dict.fromkeys(stages))}" if stages else kind
+    if kinds & _CREATE_ML:
+        return UnsupportedError(
+            f"{origin} is a Create ML model ({shown}), which relies on parts of Apple's "
+            "operating systems. offchip runs only ML Programs."
+        )
+    if any(each.startswith("neuralNetwork") for each in kinds):
+        return UnsupportedError(f"{origin} is a legacy neuralnetwork model ({shown}). {_REMEDY}")
+    if kinds - _NOT_CLASSIC and (stages or not kind.startswith("pipeline")):
+        return UnsupportedError(
+            f"{origin} is a classic machine-learning model ({shown}), as Create ML and the "
+            "scikit-learn converter make. offchip runs only ML Programs."
+        )
+    return UnsupportedError(f"{origin} is a {shown} model. offchip runs only single ML Programs.")
+
+
+def espresso(origin: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{origin} is a compiled legacy neuralnetwork model, in the espresso format. {_REMEDY}"
+    )
+
+
+def _stages(model: Message) -> Iterator[str]:
+    kind = model.WhichOneof("Type") or ""
+    if kind.startswith("pipeline"):
+        pipeline = model.pipeline if kind == "pipeline" else getattr(model, kind).pipeline
+        for stage in pipeline.models:
+            yield from list(_stages(stage)) or [stage.WhichOneof("Type") or "unknown"]

@@ -1,0 +1,142 @@
+"""From a path to a Core ML model: its program, its interface and a way to its weights."""
+
+import posixpath
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from offchip.coreml import proto
+from offchip.coreml.archive import Archive
+from offchip.coreml.bundle import compiled_description, compiled_kind
+from offchip.coreml.description import Description, description_from
+from offchip.coreml.interface import Classifier, interface_of
+from offchip.coreml.kinds import refusal
+from offchip.coreml.package import root_model
+from offchip.coreml.program import Program
+from offchip.coreml.protobuf import program_from
+from offchip.coreml.storage import Folder, Storage, decoded
+from offchip.coreml.text import parse
+from offchip.coreml.validate import validate
+from offchip.coreml.weights import Weights
+from offchip.errors import InputError, ModelError, did_you_mean, listed
+from offchip.locate import COMPILED_MARKERS, PACKAGE_MARKERS
+from offchip.spec import Interface
+
+_MIL = re.compile(r"[\s|:-]*+program\s*\(")
+
+
+@dataclass(frozen=True)
+class CoreMLModel:
+    format: str  # "mlmodelc", "mlpackage", "mlmodel" or "mil"
+    origin: str  # the file that holds the program, as messages name it
+    program: Program
+    interfaces: dict[str, Interface]  # by function
+    default_function: str
+    classifiers: dict[str, Classifier]  # by function
+    metadata: dict[str, str]
+    weights: Weights
+
+    @property
+    def classifier(self) -> Classifier | None:
+        """The default function's."""
+        return self.classifiers.get(self.default_function)
+
+    def choose_function(self, name: str | None) -> str:
+        if name is None:
+            return self.default_function
+        if name not in self.interfaces:
+            raise InputError(
+                f"{self.origin} has no function {name!r}. It has {listed(self.interfaces)}."
+                + did_you_mean(str(name), self.interfaces)
+            )
+        return name
+
+
+def read(path: Path) -> CoreMLModel:
+    """Read a bundle or a single file, as `locate` returns them. No weight file is opened."""
+    if path.is_dir():
+        return _read_bundle(Folder(path))
+    if path.is_symlink() and not (path.parent / "weights").exists():
+        target = path.resolve()
+        path = target if (target.parent / "weights").exists() else path
+    folder = Folder(path.parent)
+    folder.require(path.name, "a model")
+    if not folder.head(path.name).startswith(b"PK"):
+        return _read_file(folder, path.name)
+    archive, single_file = Archive.of_model(path)
+    return _read_file(archive, single_file) if single_file else _read_bundle(archive)
+
+
+def from_spec(
+    spec: proto.Message | bytes, weights: Weights, origin: str = "model", format: str = "mlmodel"
+) -> CoreMLModel:
+    """Read a `Model` protobuf, whether parsed or not."""
+    message = proto.decode("Model", spec, origin) if isinstance(spec, bytes) else spec
+    if message.WhichOneof("Type") != "mlProgram":
+        raise refusal(message, origin)
+    program = program_from(message.mlProgram, origin)
+    description = description_from(message.description, f"the description in {origin}")
+    return _assembled(format, origin, program, description, weights)
+
+
+def read_compiled(storage: Storage, base: str = "") -> CoreMLModel:
+    """Read the compiled model in a folder of the bundle: the top, or a pipeline's stage."""
+    name = posixpath.join(base, "model.mil")
+    if not storage.exists(name) and (error := compiled_kind(storage, base)):
+        raise error
+    origin = storage.shown(name)
+    program = parse(storage.text(name, "the program"), origin)
+    description = compiled_description(storage, base)
+    return _assembled("mlmodelc", origin, program, description, Weights(storage, base))
+
+
+def _read_bundle(storage: Storage) -> CoreMLModel:
+    compiled = any(map(storage.exists, COMPILED_MARKERS))
+    if not compiled and any(map(storage.exists, PACKAGE_MARKERS)):
+        return _read_protobuf(storage, root_model(storage), "mlpackage")
+    return read_compiled(storage)
+
+
+def _read_file(storage: Storage, name: str) -> CoreMLModel:
+    origin = storage.shown(name)
+    storage.require(name, "a model")
+    head = storage.head(name)
+    if _MIL.match(decoded(head)) or (name.endswith(".mil") and not head.startswith(b"\x08")):
+        program = parse(storage.text(name, "the program"), origin)
+        return _assembled("mil", origin, program, None, Weights(storage))
+    if not head.startswith(b"\x08"):  # the first field is the specification's version
+        raise ModelError(
+            f"{origin} is not a Core ML model. Expected an .mlmodelc or .mlpackage folder, "
+            "a zip of one, an .mlmodel or a model.mil."
+        )
+    return _read_protobuf(storage, name, "mlmodel")
+
+
+def _read_protobuf(storage: Storage, name: str, format: str) -> CoreMLModel:
+    spec = storage.read(name, "the model", proto.MAX_BYTES)
+    return from_spec(spec, Weights(storage, posixpath.dirname(name)), storage.shown(name), format)
+
+
+def _assembled(
+    format: str, origin: str, program: Program, description: Description | None, weights: Weights
+) -> CoreMLModel:
+    validate(program, origin, weights)
+    functions = program.functions
+    default = "main" if "main" in functions else next(iter(functions))
+    if description is not None:
+        default = description.default_function or default
+        if absent := sorted({default, *description.signatures} - {"", *functions}):
+            raise ModelError(
+                f"{description.origin} names the function {listed(absent)}, but {origin} has "
+                f"only {listed(functions)}. They may come from different models."
+            )
+    interfaces, classifiers = {}, {}
+    for name, function in functions.items():
+        described = description and (name == default or name in description.signatures)
+        interfaces[name], classifier = interface_of(
+            function, origin, description if described else None
+        )
+        if classifier:
+            classifiers[name] = classifier
+    metadata = description.metadata if description else {}
+    return CoreMLModel(format, origin, program, interfaces, default, classifiers, metadata, weights)
