@@ -13,6 +13,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from offchip.errors import InputError, did_you_mean, listed
 from offchip.spec import Interface, Spec, show_shape, usual_shape, working_dtype
@@ -191,19 +192,21 @@ def _is_signal(name: str) -> bool:
     words = set(_words(name))
     if words & (_STATE | _AFTER):
         return False
-    return bool(words & _SIGNAL) or _stem(name) in (["x"], ["y"])
+    return bool(words & _SIGNAL) or _stem(name) in (("x",), ("y",))
 
 
-def _stem(name: str) -> list[str]:
+@lru_cache(4096)
+def _stem(name: str) -> tuple[str, ...]:
     """A name without its markers. Transformers' `past_key_values.0.key` is `present.0.key`."""
     words = _words(name.replace("key_values", ""))
-    return [word for word in words if word not in _MARKERS]
+    return tuple(word for word in words if word not in _MARKERS)
 
 
-def _words(name: str) -> list[str]:
+@lru_cache(4096)
+def _words(name: str) -> tuple[str, ...]:
     """The lower-case, singular words and the numbers of a name in any style."""
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\x00-\x7f]+", name)
-    return [w if w in _MARKERS else w.removesuffix("s") or w for w in map(str.lower, words)]
+    return tuple(w if w in _MARKERS else w.removesuffix("s") or w for w in map(str.lower, words))
 
 
 def _find(name: str, specs: Mapping[str, Spec], kind: str) -> Spec:

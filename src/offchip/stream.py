@@ -35,6 +35,8 @@ class Stream:
         self._routes = [*self.feedback.items(), *((name, name) for name in unfed)]
         self._fed_back = {output for output, _ in self._routes}
         self._predict, self._interface, self._make_state = predict, interface, make_state
+        self._carried: dict[str, Any]
+        self._state: Any
         self.reset()
 
     def step(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,7 +56,7 @@ class Stream:
     def reset(self) -> None:
         """Go back to before the first step."""
         specs = (self._interface.inputs[target] for _, target in self._routes)
-        self._carried: dict[str, Any] = {
+        self._carried = {
             spec.name: np.full(usual_shape(spec), spec.default, working_dtype(spec.dtype))
             for spec in specs
         }
