@@ -2,20 +2,21 @@
 
 import shutil
 import stat
+import struct
 import tempfile
 import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from offchip import limits
 from offchip.coreml.scanner import brief
 from offchip.coreml.storage import HEAD_BYTES, Storage, confined
 from offchip.errors import ModelError, listed
-from offchip.locate import models_among
+from offchip.layout import models_among
 
 # What zipfile raises for a damaged archive.
 _DAMAGE = (
@@ -24,6 +25,7 @@ _DAMAGE = (
     OSError,
     OverflowError,
     ValueError,
+    struct.error,
     zipfile.BadZipFile,
     zlib.error,
 )
@@ -37,8 +39,6 @@ class Archive(Storage):
     def __init__(self, path: Path) -> None:
         self._path = path
         self._prefix = ""
-        self._extracted: dict[str, Path] = {}
-        self._scratch: Path | None = None
         with self._unzipping():
             self._zip = zipfile.ZipFile(path)
         weakref.finalize(self, self._zip.close)
@@ -72,28 +72,21 @@ class Archive(Storage):
         with self._unzipping(), self._zip.open(self._entries[self._prefix + name]) as file:
             return file.read(count)
 
-    def on_disk(self, name: str) -> Path:
-        if name not in self._extracted:
-            entry = self._entries[self._prefix + name]
-            with self._unzipping():
-                # The archive's own names never reach the file system.
-                target = self._scratch_with_room(entry) / f"{len(self._extracted)}.bin"
-                with self._zip.open(entry) as source, target.open("wb") as file:
-                    shutil.copyfileobj(source, file, 2**20)
-            self._extracted[name] = target
-        return self._extracted[name]
-
-    def _scratch_with_room(self, entry: zipfile.ZipInfo) -> Path:
-        if self._scratch is None:
-            self._scratch = Path(tempfile.mkdtemp(prefix="offchip-"))
-            # Windows refuses to delete a file that is still mapped.
-            weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
-        if shutil.disk_usage(self._scratch).free < entry.file_size:
-            raise ModelError(
-                f"cannot unzip {self._path}: {self._scratch.parent} lacks room for "
-                f"{entry.file_size:,} bytes. Unzip it elsewhere, and name the bundle."
-            )
-        return self._scratch
+    def open(self, name: str) -> IO[bytes]:
+        """Extract to a nameless file, which the system deletes along with its last mapping."""
+        entry = self._entries[self._prefix + name]
+        with self._unzipping(), ExitStack() as on_failure:
+            if shutil.disk_usage(tempfile.gettempdir()).free < entry.file_size:
+                raise ModelError(
+                    f"cannot unzip {self._path}: {tempfile.gettempdir()} lacks room for "
+                    f"{entry.file_size:,} bytes. Unzip it elsewhere, and name the bundle."
+                )
+            file = on_failure.enter_context(tempfile.TemporaryFile(prefix="offchip-"))
+            with self._zip.open(entry) as source:
+                shutil.copyfileobj(source, file, 2**20)
+            file.flush()
+            on_failure.pop_all()
+        return file
 
     @contextmanager
     def _unzipping(self) -> Iterator[None]:

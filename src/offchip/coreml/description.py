@@ -91,7 +91,7 @@ def _signature(message: Message) -> Signature:
         spec = _spec(feature)
         if feature.type.HasField("dictionaryType"):
             return replace(spec, kind="probabilities")
-        if spec.name == message.predictedFeatureName and spec.shape == ():
+        if spec.name == message.predictedFeatureName and spec.shape == () and spec.dtype != float:
             return replace(spec, kind="label")
         return spec
 

@@ -43,8 +43,8 @@ def decode(kind: str, data: bytes, origin: str) -> Message:
         return getattr(schema("Model"), kind).FromString(data)
     except (DecodeError, UnicodeDecodeError):
         raise ModelError(
-            f"{origin} is truncated or damaged: it does not parse as a Core ML {kind} protobuf. "
-            "Copy or download it again."
+            f"{origin} does not parse as a Core ML protobuf. It is truncated or damaged, "
+            "or is another sort of file. Copy or download it again."
         ) from None
 
 

@@ -1,5 +1,6 @@
 """From a path to a Core ML model: its program, its interface and a way to its weights."""
 
+import os
 import posixpath
 import re
 from dataclasses import dataclass
@@ -8,18 +9,19 @@ from pathlib import Path
 from offchip.coreml import proto
 from offchip.coreml.archive import Archive
 from offchip.coreml.bundle import compiled_description, compiled_kind
+from offchip.coreml.classifier import Classifier
 from offchip.coreml.description import Description, description_from
-from offchip.coreml.interface import Classifier, interface_of
+from offchip.coreml.interface import interface_of
 from offchip.coreml.kinds import refusal
-from offchip.coreml.package import root_model
+from offchip.coreml.manifest import root_model
+from offchip.coreml.package import program_from
 from offchip.coreml.program import Program
-from offchip.coreml.protobuf import program_from
 from offchip.coreml.storage import Folder, Storage, decoded
 from offchip.coreml.text import parse
 from offchip.coreml.validate import validate
 from offchip.coreml.weights import Weights
 from offchip.errors import InputError, ModelError, did_you_mean, listed
-from offchip.locate import COMPILED_MARKERS, PACKAGE_MARKERS
+from offchip.layout import COMPILED_MARKERS, MANIFEST, USUAL_ROOT_MODEL
 from offchip.spec import Interface
 
 _MIL = re.compile(r"[\s|:-]*+program\s*\(")
@@ -56,9 +58,9 @@ def read(path: Path) -> CoreMLModel:
     """Read a bundle or a single file, as `locate` returns them. No weight file is opened."""
     if path.is_dir():
         return _read_bundle(Folder(path))
-    if path.is_symlink() and not (path.parent / "weights").exists():
-        target = path.resolve()
-        path = target if (target.parent / "weights").exists() else path
+    # In the Hub's cache the weights lie beside the link; for a user's shortcut, beside its target.
+    if not _has_weights(path) and _has_weights(target := path.resolve()):
+        path = target
     folder = Folder(path.parent)
     folder.require(path.name, "a model")
     if not folder.head(path.name).startswith(b"PK"):
@@ -90,9 +92,13 @@ def read_compiled(storage: Storage, base: str = "") -> CoreMLModel:
     return _assembled("mlmodelc", origin, program, description, Weights(storage, base))
 
 
+def _has_weights(file: Path) -> bool:
+    return os.path.lexists(file.parent / "weights")
+
+
 def _read_bundle(storage: Storage) -> CoreMLModel:
     compiled = any(map(storage.exists, COMPILED_MARKERS))
-    if not compiled and any(map(storage.exists, PACKAGE_MARKERS)):
+    if not compiled and (storage.exists(MANIFEST) or storage.exists(USUAL_ROOT_MODEL)):
         return _read_protobuf(storage, root_model(storage), "mlpackage")
     return read_compiled(storage)
 
@@ -101,10 +107,11 @@ def _read_file(storage: Storage, name: str) -> CoreMLModel:
     origin = storage.shown(name)
     storage.require(name, "a model")
     head = storage.head(name)
-    if _MIL.match(decoded(head)) or (name.endswith(".mil") and not head.startswith(b"\x08")):
+    protobuf = head.startswith(b"\x08")  # its first field is the specification's version
+    if _MIL.match(decoded(head)) or (name.endswith(".mil") and not protobuf):
         program = parse(storage.text(name, "the program"), origin)
         return _assembled("mil", origin, program, None, Weights(storage))
-    if not head.startswith(b"\x08"):  # the first field is the specification's version
+    if not protobuf:
         raise ModelError(
             f"{origin} is not a Core ML model. Expected an .mlmodelc or .mlpackage folder, "
             "a zip of one, an .mlmodel or a model.mil."

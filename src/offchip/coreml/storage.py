@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from offchip import limits
 from offchip.errors import ModelError
@@ -18,6 +18,7 @@ HEAD_BYTES = 1024  # enough to tell what a file is
 
 _LFS_POINTER = re.compile(r"\s*version https://\S*(git-lfs|hawser)")
 _HTML = re.compile(r"\s*<(!doctype html|html|head|body|!--|\?xml)", re.IGNORECASE)
+_ROOTED = re.compile(r"/|\w+:")  # absolute, or on a drive, or a URL
 _BOMS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -42,8 +43,8 @@ class Storage(ABC):
         """The first `count` bytes of a file that exists."""
 
     @abstractmethod
-    def on_disk(self, name: str) -> Path:
-        """A path from which a file that exists can be mapped."""
+    def open(self, name: str) -> IO[bytes]:
+        """A real file with this one's content, to map into memory."""
 
     def exists(self, name: str) -> bool:
         return self.size(name) is not None
@@ -101,8 +102,11 @@ class Folder(Storage):
         return status.st_size
 
     def head(self, name: str, count: int = HEAD_BYTES) -> bytes:
-        with reading(self.shown(name)), self.on_disk(name).open("rb") as file:
+        with reading(self.shown(name)), self.open(name) as file:
             return file.read(count)
+
+    def open(self, name: str) -> IO[bytes]:
+        return self.on_disk(name).open("rb")
 
     def on_disk(self, name: str) -> Path:
         return self.root / name
@@ -119,9 +123,9 @@ def reading(shown: str) -> Iterator[None]:
 
 def confined(base: str, relative: str) -> str | None:
     """Join two names, or return None if the result would leave the bundle on any system."""
-    if relative.startswith("/") or any(character in relative for character in "\\:\0"):
-        return None
     name = posixpath.normpath(posixpath.join(base, relative))
+    if _ROOTED.match(relative) or _ROOTED.match(name) or "\\" in relative or "\0" in relative:
+        return None
     # Windows drops trailing dots and spaces, so there ".. " is a parent too.
     return name if name == "." or all(part.strip(". ") for part in name.split("/")) else None
 

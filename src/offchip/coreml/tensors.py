@@ -20,17 +20,19 @@ def show_tensor(type: TensorType) -> str:
 
 
 def tensor_type(dtype: str, shape: Shape | None) -> TensorType:
-    """A type that is within the limits."""
-    if shape is not None:
-        if len(shape) > limits.RANK:
-            raise ValueError(f"a tensor has {len(shape)} axes, and the limit is {limits.RANK}")
-        # An empty or flexible axis must not hide the size of the others.
-        if math.prod(size or 1 for size in shape) > limits.TENSOR_ELEMENTS:
-            raise ValueError(
-                f"a tensor of shape {show_shape(shape)} is past the limit of "
-                f"{limits.TENSOR_ELEMENTS:,} elements"
-            )
+    check_size(shape or ())
     return TensorType(dtype, shape)
+
+
+def check_size(shape: Shape) -> None:
+    if len(shape) > limits.RANK:
+        raise ValueError(f"a tensor has {len(shape)} axes, and the limit is {limits.RANK}")
+    # An empty or flexible axis must not hide the size of the others.
+    if math.prod(size or 1 for size in shape) > limits.TENSOR_ELEMENTS:
+        raise ValueError(
+            f"a tensor of shape {show_shape(shape)} is past the limit of "
+            f"{limits.TENSOR_ELEMENTS:,} elements"
+        )
 
 
 def fixed_shape(type: TensorType) -> tuple[int, ...]:

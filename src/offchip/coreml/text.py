@@ -9,10 +9,11 @@ args    = NAME "=" (operand | "(" operand, ... ")"), ...
 operand = NAME | literal
 attrs   = "[" NAME "=" literal, ... "]"
 literal = type "(" payload ")"
-payload = scalar | "[" payload, ... "]" | "(" payload, ... ")" | "{" "{" payload "," payload "}", ... "}"
+payload = scalar | "[" payload, ... "]" | "(" payload, ... ")"
+        | "{" ("{" payload "," payload "}"), ... "}"
         | "BLOBFILE" "(" "path" "=" literal "," "offset" "=" literal ")"
-type    = DTYPE | "tensor<" DTYPE ", [" dim, ... "]>" | "state<" type ">" | "list<" type "," dim ">"
-        | "tuple<" type, ... ">" | "dict<" type "," type ">"
+type    = DTYPE | "tensor<" DTYPE ", [" dim, ... "]>" | "state<" type ">"
+        | "list<" type "," dim ">" | "tuple<" type, ... ">" | "dict<" type "," type ">"
 dim     = INTEGER | "?"
 
 No word is reserved: the token after a word tells a type from a name.
@@ -151,8 +152,9 @@ class _Parser(Scanner):
         while self.token in ("(", "{"):
             inputs = self._sequence("(", self._variable, ")") if self.token == "(" else []
             blocks.append(self._body(inputs))
-        if not self.accept(";"):
+        if self.token not in (";", ""):  # the next token may be on the next line
             raise self.error(f"syntax error: the {brief(kind)} statement lacks its ';'.", line)
+        self.expect(";")
         return Operation(kind, tuple(outputs), arguments, attributes, tuple(blocks), line)
 
     def _variable(self) -> Variable:
@@ -213,7 +215,7 @@ class _Parser(Scanner):
         self.expect("<")
         dtype = self._scalar_type(self.name("a type")).dtype
         self.expect(",")
-        shape = None if self.accept("*") else tuple(self._sequence("[", self._size, "]"))
+        shape = tuple(self._sequence("[", self._size, "]"))
         result = self._tensor_types[spelling] = tensor_type(dtype, shape)
         self.expect(">")
         return result

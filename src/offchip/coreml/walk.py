@@ -1,6 +1,9 @@
 """Walks over a whole program, nested blocks included."""
 
 from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 
 from offchip.coreml.program import (
     Blob,
@@ -37,6 +40,17 @@ def blobs(program: Program) -> Iterator[tuple[Blob, TensorType, Operation]]:
             for literal in literals(operation):
                 for blob, type in _blobs_in(literal.type, literal.value):
                     yield blob, type, operation
+
+
+def plain(value: Payload) -> Any:
+    """A payload with its arrays as Python's own lists and scalars."""
+    if isinstance(value, list):
+        return list(map(plain, value))
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray):
+        return value.tolist() if value.size else []  # an empty tensor may have 2**32 rows
+    return value
 
 
 def _blobs_in(type: Type, value: Payload) -> Iterator[tuple[Blob, TensorType]]:

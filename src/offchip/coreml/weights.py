@@ -130,7 +130,7 @@ class Weights:
                     "whole model, or time it without them: --random-weights (random_weights=True)."
                 )
             self._storage.require(name, "the weights")
-            with reading(shown), self._storage.on_disk(name).open("rb") as file:
+            with reading(shown), self._storage.open(name) as file:
                 mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             self._mapped[name] = np.frombuffer(mapping, np.uint8)
         return self._mapped[name]
