@@ -31,8 +31,10 @@ _STATE = _BEFORE | {
 _SIGNAL = {
     "audio", "wav", "wave", "waveform", "pcm", "sample", "signal", "speech", "mic", "chunk",
     "frame", "image", "mel", "spec", "spectrum", "spectrogram", "magnitude", "feature", "latent",
-    "noisy", "denoised", "enhanced", "logit", "prob", "probability", "score",
+    "noisy", "denoised", "enhanced", "logit", "prob", "probability", "score", "token", "length",
+    "len", "mask",
 }  # fmt: skip
+_NODES_IN_A_COUNTER = 8  # an addition and a limit, with their casts and reshapes
 
 
 def infer_feedback(interface: Interface, ancestry: Ancestry) -> Feedback:
@@ -132,7 +134,7 @@ def _by_data_flow(candidates: dict[str, list[str]], ancestry: Ancestry) -> Feedb
     for output, inputs in candidates.items():
         if not inputs:
             continue
-        distances = {i: ancestry.get(output, {}).get(i, math.inf) for i in inputs}
+        distances = {i: _distance(ancestry, output, i) for i in inputs}
         least = min(distances.values())
         target, *tied = (i for i in inputs if distances[i] == least)
         if tied:
@@ -151,7 +153,8 @@ def _leaves_a_signal(
     """Whether, with `pairs` fed back, the other inputs still drive the model to an output.
 
     State is downstream of the signal: what a state affects, the signal affects too. Only a
-    state's own next value is exempt, for a counter follows no signal.
+    counter's own next value is exempt. A long computation from one input alone is no counter:
+    it is more likely the length of an output.
     """
     taken = {*pairs, *pairs.values(), *returned_as_given(interface)}
     free = [spec for name, spec in interface.inputs.items() if name not in taken]
@@ -163,7 +166,14 @@ def _leaves_a_signal(
         return {output for output, sources in ancestry.items() if not wanted.isdisjoint(sources)}
 
     driven = affected(spec.name for spec in free)
-    return bool(driven - taken) and all(affected([i]) <= driven | {o} for o, i in unsure.items())
+    counters = {o for o, i in unsure.items() if _distance(ancestry, o, i) <= _NODES_IN_A_COUNTER}
+    return bool(driven - taken) and all(
+        affected([i]) <= driven | (counters & {o}) for o, i in unsure.items()
+    )
+
+
+def _distance(ancestry: Ancestry, output: str, source: str) -> float:
+    return ancestry.get(output, {}).get(source, math.inf)
 
 
 def _is_knob(spec: Spec) -> bool:
