@@ -4,6 +4,18 @@ The names in `__all__` are the public API. Every submodule is private.
 """
 
 from offchip.errors import InputError, ModelError, OffchipError, UnsupportedError
+from offchip.model import Model, load
+from offchip.spec import Spec
+from offchip.stream import Stream
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "ModelError", "OffchipError", "UnsupportedError"]
+__all__ = [
+    "InputError",
+    "Model",
+    "ModelError",
+    "OffchipError",
+    "Spec",
+    "Stream",
+    "UnsupportedError",
+    "load",
+]

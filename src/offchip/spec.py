@@ -1,11 +1,12 @@
 """What a model takes and returns."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 from numpy.typing import NDArray
+
+from offchip.errors import InputError, listed
 
 Array = NDArray[Any]
 Shape = tuple[int | None, ...]
@@ -60,9 +61,16 @@ class Interface:
     def from_json(cls, groups: dict[str, list[dict[str, Any]]]) -> Self:
         def restored(fields: dict[str, Any]) -> Spec:
             frozen = {key: _tuples(value) for key, value in fields.items()}
-            return Spec(**frozen | {"dtype": np.dtype(fields["dtype"])})
+            return Spec(**frozen | {"dtype": _dtype_named(fields["dtype"])})
 
         return cls(**{g: {s["name"]: restored(s) for s in specs} for g, specs in groups.items()})
+
+
+def check_precision(precision: str) -> None:
+    if precision not in get_args(Precision):
+        raise InputError(
+            f"precision must be one of {listed(get_args(Precision))}, not {precision!r}."
+        )
 
 
 def working_dtype(declared: np.dtype[Any]) -> np.dtype[Any]:
@@ -87,6 +95,12 @@ def show_shape(shape: Shape | None) -> str:
     if shape is None:
         return "[...]"
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def _dtype_named(name: str) -> np.dtype[Any]:
+    if name not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, but takes a second to import)
+    return np.dtype(name)
 
 
 def _tuples(value: Any) -> Any:

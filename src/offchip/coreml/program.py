@@ -24,7 +24,9 @@ DTYPES: dict[str, np.dtype[Any]] = {
         "string": np.object_,
         "int4": np.int8,
         **{f"uint{bits}": np.uint8 for bits in (1, 2, 3, 4, 6)},
-        **{f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+        **{
+            f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+        },
     }.items()
 }
 SUB_BYTE_BITS = {"int4": 4, "uint1": 1, "uint2": 2, "uint3": 3, "uint4": 4, "uint6": 6}

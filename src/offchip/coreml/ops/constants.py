@@ -1,0 +1,165 @@
+"""Constants, plain and compressed. Each stays a lazy weight, rounded to its declared type."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from offchip.coreml.ops.registry import Call, Ints, lowering
+from offchip.coreml.program import DTYPES
+from offchip.coreml.tensors import fixed_shape, from_bytes
+from offchip.errors import ModelError
+from offchip.graph.builder import Builder
+from offchip.graph.weight import Weight
+from offchip.spec import Array
+
+
+@lowering("const")
+def const(g: Builder, val: Weight) -> Weight:
+    return val
+
+
+@lowering("constexpr_cast")
+def constexpr_cast(g: Builder, call: Call, source_val: Weight, output_dtype: str) -> Weight:
+    return _decoded(call, source_val.stored)
+
+
+@lowering("constexpr_affine_dequantize")
+def affine_dequantize(
+    g: Builder, call: Call, quantized_data: Weight, zero_point: Weight, scale: Weight, axis: int
+) -> Weight:
+    shape = [1] * len(quantized_data.dims)
+    shape[axis] = -1
+
+    def decode() -> Array:
+        offset, factor = (w.stored().reshape(shape) for w in (zero_point, scale))
+        return _shifted_and_scaled(quantized_data.stored(), factor, offset)
+
+    return _decoded(call, decode)
+
+
+@lowering("constexpr_blockwise_shift_scale")
+def blockwise_shift_scale(
+    g: Builder, call: Call, data: Weight, scale: Weight, offset: Weight | None = None
+) -> Weight:
+    return _decoded(
+        call, lambda: _shifted_and_scaled(data.stored(), scale.stored(), _stored(offset))
+    )
+
+
+@lowering("constexpr_lut_to_dense", since=16)
+def packed_lut_to_dense(
+    g: Builder, call: Call, indices: Weight, lut: Weight, shape: Ints
+) -> Weight:
+    bits = max(lut.size.bit_length() - 1, 1)
+    return _decoded(call, lambda: lut.stored()[_unpacked(indices, bits, shape)])
+
+
+@lowering("constexpr_lut_to_dense", since=18)
+def lut_to_dense(
+    g: Builder, call: Call, indices: Weight, lut: Weight, vector_axis: int | None = None
+) -> Weight:
+    return _decoded(call, lambda: _looked_up(indices.stored(), lut.stored(), vector_axis))
+
+
+@lowering("constexpr_sparse_to_dense", since=16)
+def packed_sparse_to_dense(
+    g: Builder, call: Call, nonzero_data: Weight, mask: Weight, shape: Ints
+) -> Weight:
+    return _decoded(call, lambda: _scattered(nonzero_data.stored(), _unpacked(mask, 1, shape)))
+
+
+@lowering("constexpr_sparse_to_dense", since=18)
+def sparse_to_dense(g: Builder, call: Call, nonzero_data: Weight, mask: Weight) -> Weight:
+    return _decoded(call, lambda: _scattered(nonzero_data.stored(), mask.stored()))
+
+
+@lowering("constexpr_sparse_blockwise_shift_scale")
+def sparse_blockwise_shift_scale(
+    g: Builder,
+    call: Call,
+    data_mask: Weight,
+    nonzero_data: Weight,
+    scale: Weight,
+    offset: Weight | None = None,
+) -> tuple[Weight, Weight]:
+    def decode() -> Array:
+        mask = data_mask.stored() != 0
+        dense = _scattered(nonzero_data.stored(), mask)
+        return _shifted_and_scaled(dense, scale.stored(), _stored(offset))[mask]
+
+    return data_mask, _decoded(call, decode, index=1)
+
+
+@lowering("constexpr_lut_to_sparse")
+def lut_to_sparse(
+    g: Builder,
+    call: Call,
+    indices_mask: Weight,
+    indices_nonzero_data: Weight,
+    lut: Weight,
+    vector_axis: int | None = None,
+) -> tuple[Weight, Weight]:
+    def mask() -> Array:
+        return np.repeat(indices_mask.stored(), lut.dims[-1], vector_axis or 0)
+
+    def decode() -> Array:
+        indices = _scattered(indices_nonzero_data.stored(), indices_mask.stored())
+        return np.extract(mask(), _looked_up(indices, lut.stored(), vector_axis))
+
+    return _decoded(call, mask), _decoded(call, decode, index=1)
+
+
+def _decoded(call: Call, decode: Callable[[], Array], index: int = 0) -> Weight:
+    declared, where = call.declared(index), call.scope.place(call.operation)
+    shape, dtype = fixed_shape(declared), DTYPES[declared.dtype]
+
+    def checked() -> Array:
+        try:
+            with np.errstate(all="ignore"):
+                return decode().astype(dtype, copy=False).reshape(shape)
+        except (ValueError, LookupError, TypeError, ZeroDivisionError) as error:
+            raise ModelError(f"{where}: its operands do not fit together: {error}.") from error
+
+    return Weight(checked, shape, dtype)
+
+
+def _stored(weight: Weight | None) -> Array | None:
+    return None if weight is None else weight.stored()
+
+
+def _in_blocks(data: Array, counts: Ints) -> Array:
+    """Split each axis in two: which block, and where in it."""
+    sizes = zip(data.shape, counts, strict=True)
+    return data.reshape([n for size, count in sizes for n in (count, size // count)])
+
+
+def _shifted_and_scaled(data: Array, scale: Array, offset: Array | None) -> Array:
+    values = data.astype(np.float32)
+    for operation, operand in ((np.subtract, offset), (np.multiply, scale)):
+        if operand is not None:
+            blocks = _in_blocks(values, operand.shape)
+            each = _in_blocks(operand.astype(np.float32), operand.shape)
+            values = operation(blocks, each, out=blocks).reshape(data.shape)
+    return values
+
+
+def _looked_up(indices: Array, lut: Array, vector_axis: int | None) -> Array:
+    """`lut` has a table for each block of `indices`, and each entry is a vector."""
+    counts = lut.shape[:-2]
+    blocks = [_in_blocks(grid, grid.shape) for grid in np.indices(counts, sparse=True)]
+    vectors = lut[(*blocks, _in_blocks(indices, counts))].reshape(*indices.shape, -1)
+    axis = range(indices.ndim)[vector_axis or 0]
+    shape = [*indices.shape[:axis], -1, *indices.shape[axis + 1 :]]
+    return np.moveaxis(vectors, -1, axis + 1).reshape(shape)
+
+
+def _scattered(values: Array, mask: Array) -> Array:
+    if (count := np.count_nonzero(mask)) != values.size:
+        raise ValueError(f"the mask marks {count} values, but there are {values.size}")
+    dense = np.zeros(mask.shape, values.dtype)
+    dense[mask != 0] = values
+    return dense
+
+
+def _unpacked(packed: Weight, bits: int, shape: Ints) -> Array:
+    return from_bytes(packed.stored().ravel(), f"uint{bits}", tuple(shape))

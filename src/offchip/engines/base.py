@@ -1,0 +1,22 @@
+"""What every engine offers."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from offchip.origin import Cost
+from offchip.spec import Array
+
+# An ONNX Runtime execution provider: its name, or its name and options.
+Provider = str | tuple[str, dict[str, Any]]
+
+
+class Engine(Protocol):
+    """A prepared graph, opened and ready to run. `run` may be called from several threads."""
+
+    name: str
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """The graph's outputs from its inputs, both in order. The results are the caller's own."""
+
+    def profile(self, inputs: Sequence[Array], runs: int) -> list[Cost]:
+        """The time of one run by source op, costliest first."""

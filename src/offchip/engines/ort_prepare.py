@@ -1,0 +1,42 @@
+"""Writes a graph in the form that the ONNX Runtime engine opens."""
+
+import json
+from pathlib import Path
+
+import onnx_ir as ir
+
+from offchip.engines.ort import GRAPH, ORIGINS, WEIGHTS
+from offchip.graph.builder import origin_of
+from offchip.graph.rewrites import simplify, tune_for_cpu
+from offchip.origin import Origin
+
+_PAGE = 2**16  # weights that start on a page are mapped, not read; Windows' is the largest
+
+
+def prepare(model: ir.Model, folder: Path, *, on_cpu: bool) -> None:
+    simplify(model)
+    if on_cpu:
+        tune_for_cpu(model)
+    (folder / ORIGINS).write_text(json.dumps(_name_by_origin(model.graph)))
+    ir.save(
+        model,
+        folder / GRAPH,
+        external_data=WEIGHTS,
+        size_threshold_bytes=4096,
+        alignment=_PAGE,
+        max_workers=1,
+    )
+
+
+def _name_by_origin(graph: ir.Graph) -> list[Origin]:
+    """Replace the model's own names, so that errors and profiles can be traced to source ops."""
+    indices: dict[Origin, int] = {}
+    for serial, value in enumerate([*graph.inputs, *graph.initializers.values()]):
+        value.name = f"given.{serial}"
+    for serial, node in enumerate(graph.all_nodes()):
+        origin = origin_of(node)
+        stem = "node" if origin is None else f"op{indices.setdefault(origin, len(indices))}"
+        node.name = f"{stem}.{serial}"
+        for position, value in enumerate(node.outputs):
+            value.name = f"{node.name}.{position}"
+    return list(indices)

@@ -1,0 +1,269 @@
+"""Builds ONNX graphs for lowerings and rewrites: `g.Reciprocal(g.Sqrt(x + epsilon))`.
+
+Every value gets its type and shape as it is made, and nodes of constants are folded away.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import ArrayLike, DTypeLike
+
+from offchip import limits
+from offchip.graph import schemas
+from offchip.graph.folding import MOVES, fold
+from offchip.graph.value import Dim, Value
+from offchip.graph.weight import Weight
+from offchip.origin import Origin
+from offchip.spec import working_dtype
+
+Dims = Sequence[Dim | None]
+
+
+class Builder:
+    """Adds nodes to one model. Any ONNX op is a method, with attributes as keywords.
+
+    Operands may be numbers, lists or arrays: they become constants of the type that the op wants.
+    """
+
+    def __init__(self, name: str = "main") -> None:
+        self.graph = ir.Graph([], [], nodes=[], name=name, opset_imports={"": schemas.OPSET})
+        self.model = ir.Model(self.graph, ir_version=schemas.IR_VERSION, producer_name="offchip")
+        self.model.meta["builder"] = self
+        self.origin: Origin | None = None  # given to each new node
+        self._before: ir.Node | None = None
+        self._serial = itertools.count()
+
+    @staticmethod
+    def of(model: ir.Model) -> Builder:
+        """The builder that made `model`."""
+        builder: Builder = model.meta["builder"]
+        return builder
+
+    def __getattr__(self, op_type: str) -> Callable[..., Value]:
+        if not op_type[0].isupper():
+            raise AttributeError(op_type)
+        return lambda *inputs, **attributes: self.node(op_type, inputs, attributes)[0]
+
+    def node(
+        self,
+        op_type: str,
+        operands: Sequence[Any],
+        attributes: dict[str, Any] | None = None,
+        results: int | Sequence[Value] = 1,
+    ) -> list[Value]:
+        """Add a node. `results` is their number, or fresh `value`s where none can be inferred."""
+        inputs = self._coerced(op_type, operands)
+        given = {key: value for key, value in (attributes or {}).items() if value is not None}
+        attrs = [_attribute(op_type, key, value) for key, value in given.items()]
+        if isinstance(results, int):
+            inferred = schemas.infer(op_type, inputs, attrs, results)
+            outputs = [self._typed(kind, dims) for kind, dims in inferred]
+        else:
+            outputs = list(results)
+        if op_type in MOVES and inputs[0] is not None:
+            for output in outputs:
+                output.fits = inputs[0].fits
+        if len(outputs) == 1 and (weight := fold(op_type, inputs, given, outputs[0])) is not None:
+            return [self.constant(weight)]
+        node = ir.Node("", op_type, inputs, attrs, outputs=outputs, name=self._name(op_type))
+        node.meta["origin"] = self.origin
+        if self._before is None:
+            self.graph.append(node)
+        else:
+            self.graph.insert_before(self._before, node)
+        return outputs
+
+    def value(self, dtype: DTypeLike, dims: Dims | None, *, sequence: bool = False) -> Value:
+        """A value that nothing produces yet. None stands for an unknown size, or rank."""
+        kind = ir.TensorType(ir.DataType.from_numpy(np.dtype(dtype)))
+        return self._typed(ir.SequenceType(kind) if sequence else kind, dims)
+
+    def input(self, name: str, dtype: DTypeLike, dims: Dims | None) -> Value:
+        named = dims and [f"{name}_axis{i}" if d is None else d for i, d in enumerate(dims)]
+        value = self.value(dtype, named)
+        value.name = name
+        self.graph.inputs.append(value)
+        return value
+
+    def output(self, name: str | None, value: Value) -> None:
+        """Return `value` from the current graph. Only an input returned as given keeps no node."""
+        if not (name is not None and value.is_graph_input() and value.name == name):
+            copy = self._typed(value.type, None if value.shape is None else value.dims)
+            node = ir.Node("", "Identity", [value], outputs=[copy], name=self._name("Identity"))
+            node.meta["origin"] = None if value.producer() is None else origin_of(value.producer())
+            self.graph.append(node)
+            taken = {x.name for x in (*self.graph.inputs, *self.graph.outputs)}
+            while name in taken:
+                name = f"{name}_out"
+            value, copy.name = copy, name or copy.name
+        self.graph.outputs.append(value)
+
+    def constant(self, values: Weight | ArrayLike, dtype: DTypeLike | None = None) -> Value:
+        weight = values if isinstance(values, Weight) else Weight.of(values, dtype)
+        value = self._typed(ir.TensorType(weight.dtype), weight.dims)
+        value.const_value, value.fits = weight, weight.stored_dtype
+        return value
+
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
+        dtype = np.dtype(dtype)
+        return x if x.element == dtype else self.Cast(x, to=ir.DataType.from_numpy(dtype))
+
+    def rounded(self, x: Value, dtype: DTypeLike) -> Value:
+        """`x` as the narrow type would hold it: rounded, overflowed or wrapped, and wide again."""
+        dtype = np.dtype(dtype)
+        if dtype == x.element or (x.fits is not None and x.fits == dtype):
+            return x
+        result = self.cast(self.cast(x, dtype), working_dtype(dtype))
+        result.fits = dtype
+        return result
+
+    def size(self, x: Value, axis: int) -> Value:
+        """The size of one axis, as an int64 vector of one element; a constant if it is static."""
+        axis = range(x.rank)[axis]
+        return self.Shape(x, start=axis, end=axis + 1)
+
+    def vector(self, *parts: Value | int) -> Value:
+        """Join numbers, scalars and vectors into one int64 vector, such as a shape."""
+        pieces = [
+            self.Reshape(self.cast(p, np.int64), [-1]) if isinstance(p, Value) else [p]
+            for p in parts
+        ]
+        return self.Concat(*pieces, axis=0) if pieces else self.constant([], np.int64)
+
+    def reshape(self, x: Value, dims: Sequence[Value | int]) -> Value:
+        """Reshape, with a zero meaning zero."""
+        return self.Reshape(x, self.vector(*dims), allowzero=1)
+
+    def refine(self, x: Value, dims: Dims) -> None:
+        """Record sizes that inference could not find."""
+        found: Dims = [None] * len(dims) if x.shape is None else x.dims
+        merged = [
+            b if isinstance(b, int) or a is None else a for a, b in zip(found, dims, strict=True)
+        ]
+        x.shape = self._shape(merged)
+
+    @contextmanager
+    def subgraph(self, inputs: Sequence[Value] = ()) -> Iterator[ir.Graph]:
+        """Within the block, nodes and outputs go to a new graph, for `If`, `Loop` or `Scan`."""
+        with self._placed(ir.Graph(inputs, [], nodes=[], name=self._name("block")), None):
+            yield self.graph
+
+    @contextmanager
+    def replacing(self, node: ir.Node) -> Iterator[None]:
+        """Within the block, new nodes go just before `node` and take its origin."""
+        assert node.graph is not None
+        with self._placed(node.graph, node):
+            self.origin = origin_of(node)
+            yield
+
+    def finish(self) -> ir.Model:
+        """Drop the nodes that nothing needs, and make the constants in use initializers."""
+        _drop_unused(self.graph)
+        self.graph.initializers.clear()
+        for node in self.graph.all_nodes():
+            for x in node.inputs:
+                if x is not None and x.const_value is not None and not x.is_initializer():
+                    self.graph.register_initializer(x)
+        return self.model
+
+    @contextmanager
+    def _placed(self, graph: ir.Graph, before: ir.Node | None) -> Iterator[None]:
+        outer = self.graph, self._before, self.origin
+        self.graph, self._before = graph, before
+        try:
+            yield
+        finally:
+            self.graph, self._before, self.origin = outer
+
+    def _name(self, stem: str) -> str:
+        return f"{stem}:{next(self._serial)}"
+
+    def _shape(self, dims: Dims) -> ir.Shape:
+        sizes = [d for d in dims if isinstance(d, int)]
+        if min(sizes, default=0) < 0:
+            raise ValueError(f"its result would have the shape {list(dims)}")
+        if len(dims) > limits.RANK or math.prod(sizes) > limits.TENSOR_ELEMENTS:
+            raise ValueError(
+                f"a tensor of shape {list(dims)} is past the limit of {limits.RANK} axes"
+                f" and {limits.TENSOR_ELEMENTS:,} elements"
+            )
+        return ir.Shape([f"size{next(self._serial)}" if d is None else d for d in dims])
+
+    def _typed(self, kind: ir.TypeProtocol | None, dims: Dims | None) -> Value:
+        value = Value(self, self._name(self.origin.name if self.origin else "value"))
+        value.type, value.shape = kind, None if dims is None else self._shape(dims)
+        return value
+
+    def _coerced(self, op_type: str, operands: Sequence[Any]) -> list[Value | None]:
+        operands = list(operands)
+        while operands and operands[-1] is None:
+            operands.pop()
+        declared = schemas.parameters(op_type)
+        parameters = [declared[min(i, len(declared) - 1)] for i in range(len(operands))]
+        types: dict[str, np.dtype[Any]] = {}
+        for parameter, x in zip(parameters, operands, strict=True):
+            if isinstance(x, Value) and (parameter.group not in types or x.element == np.int64):
+                types[parameter.group] = x.element
+        types.pop("", None)
+
+        def coerced(parameter: schemas.Parameter, x: Any) -> Value | None:
+            wanted = np.dtype(np.int64) if parameter.int64_only else types.get(parameter.group)
+            if isinstance(x, Value):
+                return self.cast(x, wanted) if wanted == np.int64 and x.element == np.int32 else x
+            if x is None:
+                return None
+            array = np.asarray(x)
+            if wanted is None and parameter.float_only and array.dtype.kind != "b":
+                wanted = np.dtype(np.float32)
+            elif wanted is None:
+                wanted = working_dtype(array.dtype) if array.size else np.dtype(np.int64)
+            with np.errstate(over="ignore"):
+                return self.constant(array.astype(wanted), wanted)
+
+        return list(map(coerced, parameters, operands))
+
+
+def origin_of(node: ir.Node | None) -> Origin | None:
+    """The source op that a node came from."""
+    origin: Origin | None = None if node is None else node.meta.get("origin")
+    return origin
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+
+
+def detach(node: ir.Node) -> None:
+    """Remove a node whose results are unused, so that it no longer counts as a use."""
+    for graph in subgraphs(node):
+        for inner in graph.all_nodes():
+            for index in range(len(inner.inputs)):
+                inner.replace_input_with(index, None)
+    assert node.graph is not None
+    node.graph.remove(node, safe=True)
+
+
+def is_unused(node: ir.Node) -> bool:
+    return not any(y.uses() or y.is_graph_output() for y in node.outputs)
+
+
+def _drop_unused(graph: ir.Graph) -> None:
+    for node in reversed(graph):
+        if is_unused(node):
+            detach(node)
+        else:
+            for inner in subgraphs(node):
+                _drop_unused(inner)
+
+
+def _attribute(op_type: str, name: str, value: Any) -> ir.Attr:
+    if isinstance(value, np.ndarray):
+        value = ir.tensor(value)
+    return ir.convenience.convert_attribute(name, value, schemas.attribute_type(op_type, name))

@@ -1,0 +1,122 @@
+"""Working out nodes whose inputs are constant: sizes at once, weights when they are needed."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from offchip.graph.value import SMALL, Value
+from offchip.graph.weight import Weight
+from offchip.spec import Array
+
+# Each of these only picks and arranges the elements of its first input.
+MOVES = frozenset(
+    {"Expand", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose"}
+    | {"Unsqueeze"}
+)
+_MOST_STEPS = 32  # deferred work is redone on each use, so its depth must be bounded
+
+
+def _slice(
+    x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
+) -> Array:
+    index = [slice(None)] * x.ndim
+    for i, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
+        axis = i if axes is None else axes[i]
+        first = max(start, -x.shape[axis])  # ONNX clamps this even when stepping backwards
+        index[axis] = slice(first, end, 1 if steps is None else int(steps[i]))
+    return x[tuple(index)]
+
+
+def _divide(x: Array, y: Array) -> Any:
+    return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+
+
+def _pad(x: Array, pads: Array, value: Any = None, *, mode: str = "constant") -> Array:
+    widths = pads.reshape(2, -1).T
+    fill: dict[str, Any] = {"constant_values": value or 0} if mode == "constant" else {}
+    return np.pad(x, widths, mode, **fill)  # type: ignore[call-overload, no-any-return]
+
+
+_FOLDS: dict[str, Callable[..., Any]] = {
+    "Abs": np.abs,
+    "Add": np.add,
+    "And": np.logical_and,
+    "Cast": lambda x, to: x.astype(ir.DataType(to).numpy()),
+    "Ceil": np.ceil,
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Div": _divide,
+    "Equal": np.equal,
+    "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape))),
+    "Floor": np.floor,
+    "Gather": lambda x, indices, axis=0: np.take(x, indices, axis),
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Max": lambda *xs: reduce(np.maximum, xs),
+    "Min": lambda *xs: reduce(np.minimum, xs),
+    "Mod": lambda x, y, fmod=0: np.fmod(x, y) if fmod else np.mod(x, y),
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Not": np.logical_not,
+    "Or": np.logical_or,
+    "Pad": _pad,
+    "Range": np.arange,
+    "Reciprocal": np.reciprocal,
+    "Slice": _slice,
+    "Sqrt": np.sqrt,
+    "Sub": np.subtract,
+    "Tile": np.tile,
+    "Transpose": lambda x, perm=None: np.transpose(x, perm),
+    "Where": np.where,
+    # The result is always given its inferred shape, which is all that these do.
+    **dict.fromkeys(("Identity", "Reshape", "Squeeze", "Unsqueeze"), lambda x, *_, **__: x),
+}
+
+
+def fold(
+    op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], result: Value
+) -> Weight | None:
+    """The constant that a node gives, or None if the node has to stay."""
+    if op_type in ("Shape", "Size"):
+        return _measure(op_type, inputs[0], attributes)
+    weights = [x.weight for x in inputs if x is not None and x.weight is not None]
+    if op_type not in _FOLDS or len(weights) < len(inputs):
+        return None
+    if (shape := result.static_shape) is None or (op_type == "Pad" and not _only_grows(weights)):
+        return None
+    size, steps = math.prod(shape), 1 + sum(w.steps for w in weights)
+    if steps > _MOST_STEPS or size > max(SMALL, 4 * sum(w.size for w in weights)):
+        return None
+    moves, dtype = op_type in MOVES, result.element
+
+    def compute() -> Array:
+        first = weights[0].stored() if moves else weights[0].numpy()
+        with np.errstate(all="ignore"):
+            values = _FOLDS[op_type](first, *(w.numpy() for w in weights[1:]), **attributes)
+        return np.asarray(values, first.dtype if moves else dtype).reshape(shape)
+
+    if size <= SMALL:
+        return Weight.of(compute(), dtype)
+    if op_type == "Gather":  # its indices may be out of range, which the engine reports
+        return None
+    stored_dtype = weights[0].stored_dtype if moves else dtype
+    return Weight(compute, shape, stored_dtype, dtype=dtype, steps=steps)
+
+
+def _only_grows(pad_inputs: list[Weight]) -> bool:
+    return len(pad_inputs) < 4 and bool((pad_inputs[1].numpy() >= 0).all())
+
+
+def _measure(op_type: str, x: Value | None, attributes: dict[str, Any]) -> Weight | None:
+    if x is None or x.shape is None:
+        return None
+    dims = x.dims[attributes.get("start") : attributes.get("end")]
+    if not all(isinstance(d, int) for d in dims):
+        return None
+    sizes = np.array(dims, np.int64)
+    return Weight.of(sizes if op_type == "Shape" else sizes.prod())

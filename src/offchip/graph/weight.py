@@ -1,0 +1,54 @@
+"""Constants that stay in their stored width until something needs their values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import ArrayLike, DTypeLike
+
+from offchip.spec import Array, working_dtype
+
+
+class Weight(ir.LazyTensor):
+    """A constant, read or decoded anew each time that it is needed.
+
+    `stored()` gives it as `stored_dtype`. To the graph it has the matching working type.
+    `steps` counts the deferred operations behind it.
+    """
+
+    def __init__(
+        self,
+        stored: Callable[[], Array],
+        shape: tuple[int, ...],
+        stored_dtype: DTypeLike,
+        *,
+        dtype: DTypeLike | None = None,
+        steps: int = 0,
+    ) -> None:
+        self.stored = stored
+        self.dims = shape
+        self.stored_dtype: np.dtype[Any] = np.dtype(stored_dtype)
+        self.steps = steps
+        wide = working_dtype(self.stored_dtype) if dtype is None else np.dtype(dtype)
+        super().__init__(
+            lambda: ir.Tensor(np.asarray(stored(), wide, order="C")),
+            ir.DataType.from_numpy(wide),
+            ir.Shape(shape),
+        )
+
+    @classmethod
+    def of(cls, values: ArrayLike, dtype: DTypeLike | None = None) -> Weight:
+        array = np.asarray(values)
+        return cls(lambda: array, array.shape, array.dtype, dtype=dtype)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.dims)
+
+    def numpy(self) -> Array:
+        """The values in the working type, in whatever memory order they lie."""
+        return np.asarray(self.stored(), self.dtype.numpy())

@@ -1,0 +1,118 @@
+"""Loading a model and running it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from offchip import images, prepared
+from offchip.engines.base import Provider
+from offchip.feed import checked_feed
+from offchip.files import StrPath
+from offchip.locate import locate
+from offchip.options import EngineName, Options
+from offchip.origin import Cost
+from offchip.spec import Array, Precision, Spec
+from offchip.stream import Stream
+
+
+def load(
+    path: StrPath,
+    *,
+    function: str | None = None,
+    precision: Precision = "fast",
+    engine: EngineName = "auto",
+    threads: int | None = None,
+    providers: Sequence[Provider] | None = None,
+    cache: bool = True,
+    random_weights: bool = False,
+) -> "Model":
+    """Open a model and make it ready to run.
+
+    Args:
+        path: A bundle, a model file, a zip, a folder with one model, or `hf://owner/repo/path`.
+        function: Which function of a multi-function model; by default, the model's own choice.
+        precision: "fast" is any arithmetic at least as accurate as the declared types.
+            "float32" is float32 throughout. "declared" rounds each op's result to its declared
+            type, so that overflow and NaN appear as the file implies.
+        engine: What runs the graph.
+        threads: How many threads one prediction uses; by default, one for each core.
+        providers: ONNX Runtime's execution providers, best first; by default, the CPU.
+        cache: Whether to keep the prepared model for the next load, and to look for it.
+        random_weights: Whether random weights may stand in for missing ones.
+
+    Raises:
+        OffchipError: If the model or an option is at fault.
+    """
+    from offchip.engines.ort import checked_providers
+
+    options = Options(
+        function, precision, engine, threads, checked_providers(providers), cache, random_weights
+    )
+    found = locate(path)
+    return Model(prepared.from_path(found, options), found.absolute(), options)
+
+
+class Model:
+    """A loaded model. `offchip.load` makes one."""
+
+    def __init__(self, ready: prepared.Prepared, path: Path, options: Options) -> None:
+        self._path, self._options = path, options
+        self._engine, self._interface = ready.engine, ready.interface
+        self._ancestry, self._notes, self._from_cache = (
+            ready.ancestry,
+            ready.notes,
+            ready.from_cache,
+        )
+
+    @property
+    def inputs(self) -> Mapping[str, Spec]:
+        return MappingProxyType(self._interface.inputs)
+
+    @property
+    def outputs(self) -> Mapping[str, Spec]:
+        return MappingProxyType(self._interface.outputs)
+
+    @property
+    def states(self) -> Mapping[str, Spec]:
+        return MappingProxyType(self._interface.states)
+
+    def predict(self, inputs: Mapping[str, Any], state: None = None) -> dict[str, Any]:
+        """Run the model once, and return every output by name.
+
+        An input is any array that converts safely, or a PIL image for an image input. Outputs are
+        arrays (fp16 as float32), PIL images, or a classifier's label and {label: probability}.
+        """
+        feed = checked_feed(self._interface, inputs)
+        results = zip(
+            self._interface.outputs.values(), self._engine.run(list(feed.values())), strict=True
+        )
+        return {spec.name: _presented(spec, result) for spec, result in results}
+
+    def stream(self, feedback: Mapping[str, str] | None = None) -> Stream:
+        """Run step by step, feeding outputs back as inputs: {output: input}, inferred if None."""
+        return Stream(self.predict, self._interface, self._ancestry, feedback, lambda: None)
+
+    def export_onnx(self, path: StrPath, *, precision: Precision = "float32") -> None:
+        """Write the model as standard ONNX. Above 2 GB, its weights go to `<path>.data`."""
+        from offchip.export import export_onnx
+        from offchip.formats import open_source
+
+        source = open_source(self._path, self._options.function, self._options.random_weights)
+        export_onnx(source, path, precision)
+
+    def _profile(self, inputs: Mapping[str, Any], runs: int) -> list[Cost]:
+        return self._engine.profile(list(checked_feed(self._interface, inputs).values()), runs)
+
+    def __repr__(self) -> str:
+        return f"<offchip.Model {self._path.name!r}: {list(self.inputs)} -> {list(self.outputs)}>"
+
+
+def _presented(spec: Spec, result: Array) -> Any:
+    if spec.kind == "label":
+        return spec.labels[int(result)]
+    if spec.kind == "probabilities":
+        return dict(zip(spec.labels, result.tolist(), strict=True))
+    if spec.image:
+        return images.from_tensor(spec, result)
+    return result.astype(spec.dtype, copy=False) if spec.dtype.kind in "iu" else result
