@@ -38,6 +38,7 @@ def _name_labels(model: ir.Model, interface: Interface) -> None:
         if spec.kind != "label":
             continue
         index, labels = model.graph.outputs[position], np.array(spec.labels)
+        table: ir.TensorProtocol
         if labels.dtype.kind == "U":
             table = ir.StringTensor(
                 [str(label).encode() for label in labels], shape=ir.Shape(labels.shape)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def to_tensor(spec: Spec, value: Any) -> Any:
-    """Lay out a PIL image, or an array of rows of RGB or grey pixels. Anything else passes as is."""
+    """Lay out a PIL image, or an array of rows of RGB or grey pixels. Anything else passes."""
     pil = sys.modules.get("PIL.Image")  # whoever holds an image has imported it
     colour = spec.image in ("RGB", "BGR")
     if pil is not None and isinstance(value, pil.Image):

@@ -61,7 +61,8 @@ class Interface:
     def from_json(cls, groups: dict[str, list[dict[str, Any]]]) -> Self:
         def restored(fields: dict[str, Any]) -> Spec:
             frozen = {key: _tuples(value) for key, value in fields.items()}
-            return Spec(**frozen | {"dtype": _dtype_named(fields["dtype"])})
+            frozen["dtype"] = _dtype_named(fields["dtype"])
+            return Spec(**frozen)
 
         return cls(**{g: {s["name"]: restored(s) for s in specs} for g, specs in groups.items()})
 

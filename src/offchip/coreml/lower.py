@@ -179,7 +179,7 @@ class Scope:
             if isinstance(x.type, TensorType) and isinstance(x.value, Blob):
                 return self.read_blob(x.value, x.type, operation)
             if isinstance(x.value, np.ndarray | list):
-                return Weight.of(x.value)
+                return Weight.of(np.asarray(x.value))
             raise ValueError(f"{name!r} must be a tensor")
 
         if annotation == list[Value]:

@@ -41,7 +41,7 @@ def parameters(op_type: str) -> tuple[Parameter, ...]:
 
 @cache
 def attribute_type(op_type: str, name: str) -> ir.AttributeType:
-    return ir.AttributeType(int(onnx.defs.get_schema(op_type, OPSET).attributes[name].type))
+    return ir.AttributeType(onnx.defs.get_schema(op_type, OPSET).attributes[name].type.value)
 
 
 def infer(
