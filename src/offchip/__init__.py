@@ -3,6 +3,7 @@
 The names in `__all__` are the public API. Every submodule is private.
 """
 
+from offchip.dropin import patch_coremltools
 from offchip.errors import InputError, ModelError, OffchipError, UnsupportedError
 from offchip.model import Model, load
 from offchip.spec import Spec
@@ -18,4 +19,5 @@ __all__ = [
     "Stream",
     "UnsupportedError",
     "load",
+    "patch_coremltools",
 ]
