@@ -1,0 +1,5 @@
+import sys
+
+from offchip.cli import main
+
+sys.exit(main())

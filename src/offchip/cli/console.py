@@ -1,0 +1,110 @@
+"""Everything that commands print. Results go to stdout, and the rest to stderr.
+
+All text passes through `printable` and none through a markup language, as much of it comes from
+a model's file.
+"""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, is_dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from offchip.errors import printable
+
+T = TypeVar("T")
+
+SCHEMA = 1
+
+
+def show(line: str = "") -> None:
+    print(printable(line))
+
+
+def note(message: str) -> None:
+    tell("note", message)
+
+
+def warn(message: str) -> None:
+    tell("warning", message)
+
+
+def tell(level: str, message: str) -> None:
+    print(f"{level}:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+def show_json(document: Mapping[str, object]) -> None:
+    print(json.dumps(_plain({"schema": SCHEMA, **document}), indent=2, allow_nan=False))
+
+
+def show_table(rows: Iterable[Sequence[object]], title: str = "", align: str = "") -> None:
+    """Print columns, never cut or wrapped. `align` has a "<" or ">" for each leading column."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    if not cells:
+        return
+    if title:
+        show()
+        show(title)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    formats = [f"{side}{w}" for side, w in zip(align.ljust(len(widths), "<"), widths, strict=True)]
+    for row in cells:
+        line = "  ".join(map(format, row, formats))
+        show((f"  {line}" if title else line).rstrip())
+
+
+def progress(items: Iterable[T], total: int, description: str) -> Iterator[T]:
+    """Yield the items, with a bar on stderr if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        yield from bar.track(items, total, description=description)
+
+
+def in_bytes(count: float) -> str:
+    return _scaled(count, ("bytes", "kB", "MB", "GB", "TB"))
+
+
+def in_flops(count: float) -> str:
+    return _scaled(count, ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"))
+
+
+def in_time(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def brief(text: str, width: int = 100) -> str:
+    """Free text on one line of bounded length."""
+    line = " ".join(text.split())
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def _scaled(count: float, units: Sequence[str]) -> str:
+    power = sum(count >= 1000**step for step in range(1, len(units)))
+    return f"{count / 1000**power:.{1 if power else 0}f} {units[power]}"
+
+
+def _plain(value: Any) -> Any:
+    """The value in JSON's own types. JSON has no NaN or infinity, so those become strings."""
+    if is_dataclass(value) and not isinstance(value, type):
+        return _plain(asdict(value))
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    return value if isinstance(value, str | int | float | None) else str(value)

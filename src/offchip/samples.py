@@ -1,0 +1,114 @@
+"""Shapes and values for inputs that nobody gave.
+
+A model's file says what type and shape an input has, but not what it means. So the guesses here
+rest on the words that converters' users put in names, such as "mask" and "length".
+"""
+
+import math
+import re
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from offchip.errors import InputError
+from offchip.spec import Array, Interface, Spec, show_shape, usual_shape, working_dtype
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+_LENGTH_WORDS = {"len", "lens", "length", "lengths"}
+_POSITION_WORDS = {"pos", "position", "positions"}
+_PADDING_WORDS = {"pad", "padding"}
+
+
+def made_up(interface: Interface, shapes: Shapes | None = None, seed: int = 0) -> dict[str, Array]:
+    """A value for each required input, and for each optional one that `shapes` names."""
+    rng = np.random.default_rng(seed)
+    shapes = shapes or {}
+    chosen = {name: likely_shape(interface, name, shapes) for name in interface.inputs}
+    return {
+        name: _value(spec, chosen, rng).astype(working_dtype(spec.dtype))
+        for name, spec in interface.inputs.items()
+        if not spec.optional or name in shapes
+    }
+
+
+def likely_shape(interface: Interface, name: str, known: Shapes) -> tuple[int, ...]:
+    """The shape of one input that goes with the `known` shapes of others, else its usual one."""
+    if name in known:
+        return known[name]
+    spec = interface.inputs[name]
+    others = [(interface.inputs[other], shape) for other, shape in known.items()]
+    for other, shape in others:
+        if shape in other.enumerated and len(other.enumerated) == len(spec.enumerated) > 1:
+            return spec.enumerated[other.enumerated.index(shape)]
+    if spec.enumerated:
+        return usual_shape(spec)
+    return tuple(
+        _likely_size(spec, axis, others) if is_flexible(spec, axis) else size
+        for axis, size in enumerate(usual_shape(spec))
+    )
+
+
+def is_flexible(spec: Spec, axis: int) -> bool:
+    return spec.shape is not None and spec.shape[axis] is None
+
+
+def _likely_size(spec: Spec, axis: int, others: list[tuple[Spec, tuple[int, ...]]]) -> int:
+    """Flexible axes with the same limits and the same default are taken to be one length."""
+    twins = {
+        (other.name, size)
+        for other, shape in others
+        if len(shape) == len(other.shape or ())
+        for other_axis, size in enumerate(shape)
+        if is_flexible(other, other_axis) and _limits(other, other_axis) == _limits(spec, axis)
+    }
+    closest = _namesakes(spec.name, {name for name, _ in twins})
+    sizes = sorted({size for name, size in twins if name in closest})
+    if len(sizes) > 1:
+        raise InputError(
+            f"cannot tell whether axis {axis} of input {spec.name!r} {show_shape(spec.shape)} "
+            f"should be {' or '.join(map(str, sizes))}. Give its shape too."
+        )
+    return sizes[0] if sizes else usual_shape(spec)[axis]
+
+
+def _limits(spec: Spec, axis: int) -> object:
+    return usual_shape(spec)[axis], spec.ranges and spec.ranges[axis]
+
+
+def _value(spec: Spec, shapes: Shapes, rng: np.random.Generator) -> Array:
+    shape, words, kind = shapes[spec.name], _words(spec.name), spec.dtype.kind
+    if spec.image:
+        return rng.integers(0, 256, shape)
+    if "mask" in words:  # nothing is masked out
+        return np.full(shape, not words & _PADDING_WORDS)
+    if kind == "b":
+        return rng.integers(0, 2, shape)
+    if words & _LENGTH_WORDS and len(shape) <= 1:
+        return np.full(shape, _sequence_length(spec.name, shapes))
+    if math.prod(shape) == 1:
+        return np.full(shape, 0 if words & _POSITION_WORDS else 1)
+    if kind not in "iu":  # positive, so that a quotient, a root or a logarithm is finite
+        return 0.1 + 0.9 * rng.random(shape, np.float32)
+    if words & _POSITION_WORDS:
+        return np.broadcast_to(np.arange(shape[-1]), shape)
+    return rng.integers(0, 2, shape)  # an index into any table
+
+
+def _sequence_length(name: str, shapes: Shapes) -> int:
+    """The size of the axis that a length input most likely measures."""
+    sequences = [other for other, shape in shapes.items() if other != name and math.prod(shape) > 1]
+    if not sequences:
+        return 1
+    shape = max((shapes[other] for other in _namesakes(name, sequences)), key=math.prod)
+    # Of [batch, a, b], either may be time. The shorter is within bounds for both.
+    return min(size for size in shape[-2:] if size > 1) if max(shape[-2:]) > 1 else 1
+
+
+def _namesakes(name: str, others: Collection[str]) -> Collection[str]:
+    """Those that share a word with `name`, or all of them if none does."""
+    return [other for other in others if _words(other) & _words(name)] or others
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}

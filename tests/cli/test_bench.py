@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+from offchip import InputError, Spec
+from offchip.samples import likely_shape, made_up
+from offchip.spec import Interface
+
+
+def interface(*specs):
+    return Interface({spec.name: spec for spec in specs}, {})
+
+
+def sequence(name, dtype=np.float32):
+    return Spec(name, np.dtype(dtype), (1, None), (1, 24), ranges=((1, 1), (17, 512)))
+
+
+def test_bench_reports_source_ops(cli, silero):
+    facts = cli.json("bench", silero, "--runs", 3, "--top", 4, "-i", "hidden_state=0")
+    assert sorted(facts["made_up"]) == ["audio_input", "cell_state"]
+    assert (facts["runs"], len(facts["costliest"])) == (3, 4)
+    latency = list(facts["latency_seconds"].values())
+    assert latency == sorted(latency)
+    assert facts["peak_memory_bytes"] > 10**7  # bytes, not kilobytes
+    lines = (silero / "model.mil").read_text().split("\n")
+    for cost in facts["costliest"]:
+        assert f" = {cost['op']}(" in lines[cost["line"] - 1]
+
+
+def test_random_weights_are_asked_for_and_announced(cli, corpus):
+    model = corpus / "syn-blockwise-blob"
+    assert "--random-weights" in cli.error("bench", model)
+    outcome = cli("bench", model, "--random-weights", "--runs", 1)
+    assert "random" in outcome.err
+    assert "random stand-ins" in outcome.out
+
+
+def test_shapes_are_checked_and_followed(cli, shared):
+    arguments = "bench", shared / "cases/enumerated-pairs.mlpackage", "--runs=1"
+    assert cli.json(*arguments, "--shape", "a=[1, 32]")["shapes"] == {"a": [1, 32], "b": [1, 512]}
+    assert "must be one of" in cli.error(*arguments, "--shape", "a=1,20")
+    assert "cannot read --shape" in cli.error(*arguments, "--shape", "a=1,-1")
+    assert "no input 'c'" in cli.error(*arguments, "--shape", "c=1")
+
+
+def test_lengths_follow_inputs_of_a_like_name():
+    model = interface(*map(sequence, ["text", "text_mask", "audio", "audioMask", "other"]))
+    assert likely_shape(model, "other", {}) == (1, 24)
+    assert likely_shape(model, "other", {"text": (1, 30)}) == (1, 30)
+    known = {"text": (1, 30), "audio": (1, 99)}
+    assert likely_shape(model, "text_mask", known) == (1, 30)
+    assert likely_shape(model, "audioMask", known) == (1, 99)
+    with pytest.raises(InputError, match="30 or 99"):
+        likely_shape(model, "other", known)
+
+
+def test_made_up_values_are_usable():
+    integers = ["input_ids", "position_ids", "attention_mask", "padding_mask"]
+    model = interface(
+        *(sequence(name, np.int32) for name in integers),
+        sequence("audio"),
+        Spec("audio_length", np.dtype(np.int32), (1,)),
+        Spec("steps", np.dtype(np.float16), ()),
+        Spec("extra", np.dtype(np.float32), (1,), optional=True),
+    )
+    feed = made_up(model, {"audio": (1, 40)}, seed=1)
+    assert "extra" not in feed
+    assert (feed["audio"] > 0).all()
+    assert (feed["audio_length"].tolist(), feed["steps"].tolist()) == ([40], 1)
+    assert set(feed["input_ids"].flat) == {0, 1}
+    assert feed["position_ids"].tolist() == [list(range(40))]
+    assert feed["attention_mask"].all()
+    assert not feed["padding_mask"].any()
+    np.testing.assert_equal(made_up(model, {"audio": (1, 40)}, seed=1), feed)
