@@ -9,7 +9,7 @@ import onnx_ir as ir
 from offchip.errors import InputError
 from offchip.files import StrPath, whole_file
 from offchip.graph.builder import Builder
-from offchip.graph.rewrites import simplify
+from offchip.graph.rewrites import tidy
 from offchip.graph.source import Source
 from offchip.spec import Interface, Precision, check_precision
 
@@ -20,7 +20,7 @@ def export_onnx(source: Source, path: StrPath, precision: Precision = "float32")
     """Write `path`; weights that do not fit in it go to `<path>.data`."""
     check_precision(precision)
     model = source.lower(precision)
-    simplify(model)
+    tidy(model)
     _name_labels(model, source.interface)
     model.doc_string = " ".join(source.notes)
     weights = [x.const_value for x in model.graph.initializers.values() if x.const_value]

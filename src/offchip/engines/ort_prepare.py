@@ -5,19 +5,23 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from offchip.engines.ort import GRAPH, ORIGINS, WEIGHTS
+from offchip.engines.in_place import update_in_place
+from offchip.engines.ort import GRAPH, IN_PLACE, ORIGINS, WEIGHTS
 from offchip.graph.builder import origin_of
-from offchip.graph.rewrites import simplify, tune_for_cpu
+from offchip.graph.rewrites import tidy, tune_for_cpu
 from offchip.origin import Origin
 
 _PAGE = 2**16  # weights that start on a page are mapped, not read; Windows' is the largest
 
 
 def prepare(model: ir.Model, folder: Path, *, on_cpu: bool) -> None:
-    simplify(model)
+    tidy(model)
     if on_cpu:
         tune_for_cpu(model)
+    shared = update_in_place(model) if on_cpu else {}
     (folder / ORIGINS).write_text(json.dumps(_name_by_origin(model.graph)))
+    names = {state.name: [y.name for y in results] for state, results in shared.items()}
+    (folder / IN_PLACE).write_text(json.dumps(names))
     ir.save(
         model,
         folder / GRAPH,

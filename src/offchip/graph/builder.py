@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -37,7 +37,10 @@ class Builder:
         self.model = ir.Model(self.graph, ir_version=schemas.IR_VERSION, producer_name="offchip")
         self.model.meta["builder"] = self
         self.origin: Origin | None = None  # given to each new node
+        self.states = 0  # how many of the last inputs, and of the last outputs, are states
         self._before: ir.Node | None = None
+        self._inserted: list[ir.Node] = []
+        self._deferred: dict[tuple[object, ...], Value] = {}
         self._serial = itertools.count()
 
     @staticmethod
@@ -71,13 +74,18 @@ class Builder:
             for output in outputs:
                 output.fits = inputs[0].fits
         if len(outputs) == 1 and (weight := fold(op_type, inputs, given, outputs[0])) is not None:
-            return [self.constant(weight)]
+            if not weight.steps:
+                return [self.constant(weight)]
+            # A weight that several layers share stays shared, however they rearrange it.
+            recipe = op_type, repr(given), *(x and _identity(x) for x in inputs)
+            return [self._deferred.setdefault(recipe, self.constant(weight))]
         node = ir.Node("", op_type, inputs, attrs, outputs=outputs, name=self._name(op_type))
         node.meta["origin"] = self.origin
         if self._before is None:
             self.graph.append(node)
         else:
             self.graph.insert_before(self._before, node)
+            self._inserted.append(node)
         return outputs
 
     def value(self, dtype: DTypeLike, dims: Dims | None, *, sequence: bool = False) -> Value:
@@ -120,7 +128,9 @@ class Builder:
         dtype = np.dtype(dtype)
         if dtype == x.element or (x.fits is not None and x.fits == dtype):
             return x
-        result = self.cast(self.cast(x, dtype), working_dtype(dtype))
+        result = self._rounded_update(x, dtype) or self.cast(
+            self.cast(x, dtype), working_dtype(dtype)
+        )
         result.fits = dtype
         return result
 
@@ -156,12 +166,12 @@ class Builder:
             yield self.graph
 
     @contextmanager
-    def replacing(self, node: ir.Node) -> Iterator[None]:
-        """Within the block, new nodes go just before `node` and take its origin."""
+    def replacing(self, node: ir.Node) -> Iterator[list[ir.Node]]:
+        """Within the block, new nodes go just before `node`, take its origin, and are listed."""
         assert node.graph is not None
         with self._placed(node.graph, node):
-            self.origin = origin_of(node)
-            yield
+            self.origin, self._inserted = origin_of(node), []
+            yield self._inserted
 
     def finish(self) -> ir.Model:
         """Drop the nodes that nothing needs, and make the constants in use initializers."""
@@ -172,6 +182,26 @@ class Builder:
                 if x is not None and x.const_value is not None and not x.is_initializer():
                     self.graph.register_initializer(x)
         return self.model
+
+    def _rounded_update(self, x: Value, dtype: np.dtype[Any]) -> Value | None:
+        """Where `x` is a rounded tensor with parts overwritten, round those parts alone."""
+        steps, base = [], x
+        while base.fits is None or base.fits != dtype:
+            node = base.producer()
+            if node is None or node.op_type not in ("ScatterND", "Reshape"):
+                return None
+            if node.attributes.get_string("reduction", "none") != "none":
+                return None
+            steps.append(node)
+            base = cast(Value, node.inputs[0])
+        for node in reversed(steps):
+            operands, result = cast(list[Value], [base, *node.inputs[1:]]), node.outputs[0]
+            if node.op_type == "ScatterND":
+                operands[2] = self.rounded(operands[2], dtype)
+            attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+            (base,) = self.node(node.op_type, operands, attributes)
+            base.shape = result.shape
+        return base
 
     @contextmanager
     def _placed(self, graph: ir.Graph, before: ir.Node | None) -> Iterator[None]:
@@ -261,6 +291,11 @@ def _drop_unused(graph: ir.Graph) -> None:
         else:
             for inner in subgraphs(node):
                 _drop_unused(inner)
+
+
+def _identity(constant: Value) -> object:
+    known = constant.known
+    return constant.weight if known is None else (known.dtype, known.shape, known.tobytes())
 
 
 def _attribute(op_type: str, name: str, value: Any) -> ir.Attr:

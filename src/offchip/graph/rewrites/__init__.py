@@ -1,9 +1,39 @@
+"""Rewrites that undo what was done to a model for the Neural Engine. A file holds one idea."""
+
 import onnx_ir as ir
+
+from offchip.graph.rewrites import (
+    convolutions,
+    slow_kernels,
+    softplus,
+    split_kernels,
+    summed_products,
+    views,
+)
+from offchip.graph.rewrites.rules import rewrite
+
+# These save work on any runtime.
+GENERAL = [*views.RULES, *split_kernels.RULES, *summed_products.RULES]
+FOR_CPU = [
+    convolutions.pointwise_as_product,
+    convolutions.depthwise_as_2d,
+    convolutions.transposed_as_product,
+    softplus.through_sigmoid,
+    slow_kernels.elu_through_exp,
+    slow_kernels.replace_nan_only_if_any,
+]
+
+
+def tidy(model: ir.Model) -> None:
+    """Remove work that no runtime should do."""
+    rewrite(model, GENERAL)
 
 
 def simplify(model: ir.Model) -> None:
-    pass
+    """Tidy, and restore the ops that were spelled out, for an engine with kernels of its own."""
+    rewrite(model, [*GENERAL, softplus.as_one_op])
 
 
 def tune_for_cpu(model: ir.Model) -> None:
-    pass
+    """Put a tidy graph in the form that ONNX Runtime's CPU provider runs fastest."""
+    rewrite(model, [*FOR_CPU, views.reshape_once, views.transpose_once])
