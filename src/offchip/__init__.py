@@ -7,6 +7,7 @@ from offchip.dropin import patch_coremltools
 from offchip.errors import InputError, ModelError, OffchipError, UnsupportedError
 from offchip.model import Model, load
 from offchip.spec import Spec
+from offchip.state import State
 from offchip.stream import Stream
 
 __version__ = "0.1.0"
@@ -16,6 +17,7 @@ __all__ = [
     "ModelError",
     "OffchipError",
     "Spec",
+    "State",
     "Stream",
     "UnsupportedError",
     "load",

@@ -1,18 +1,22 @@
 """Loading a model and running it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from offchip import images, prepared
 from offchip.engines.base import Provider
+from offchip.errors import InputError, listed
 from offchip.feed import checked_feed
 from offchip.files import StrPath
 from offchip.locate import locate
 from offchip.options import EngineName, Options
 from offchip.origin import Cost
 from offchip.spec import Array, Precision, Spec
+from offchip.state import State
 from offchip.stream import Stream
 
 
@@ -50,7 +54,10 @@ def load(
         function, precision, engine, threads, checked_providers(providers), cache, random_weights
     )
     found = locate(path)
-    return Model(prepared.from_path(found, options), found.absolute(), options)
+    model = Model(prepared.from_path(found, options), found.absolute(), options)
+    if str(path).startswith(("hf:/", "hf:\\")):
+        model._address = path  # another machine can fetch it too
+    return model
 
 
 class Model:
@@ -58,6 +65,7 @@ class Model:
 
     def __init__(self, ready: prepared.Prepared, path: Path, options: Options) -> None:
         self._path, self._options = path, options
+        self._address: StrPath = path
         self._engine, self._interface = ready.engine, ready.interface
         self._ancestry, self._notes, self._from_cache = (
             ready.ancestry,
@@ -77,21 +85,36 @@ class Model:
     def states(self) -> Mapping[str, Spec]:
         return MappingProxyType(self._interface.states)
 
-    def predict(self, inputs: Mapping[str, Any], state: None = None) -> dict[str, Any]:
+    def predict(self, inputs: Mapping[str, Any], state: State | None = None) -> dict[str, Any]:
         """Run the model once, and return every output by name.
 
         An input is any array that converts safely, or a PIL image for an image input. Outputs are
         arrays (fp16 as float32), PIL images, or a classifier's label and {label: probability}.
+        A model with states needs `state`, and updates it. Several threads may call this at once.
         """
-        feed = checked_feed(self._interface, inputs)
-        results = zip(
-            self._interface.outputs.values(), self._engine.run(list(feed.values())), strict=True
-        )
-        return {spec.name: _presented(spec, result) for spec, result in results}
+        interface = self._interface
+        feed = list(checked_feed(interface, inputs).values())
+        if isinstance(state, State):
+            results = state._run(self._engine, feed, interface.states)
+        elif state is not None:
+            raise InputError(f"state must come from make_state(), not be a {type(state).__name__}.")
+        elif interface.states:
+            raise InputError(
+                f"the model keeps state in {listed(interface.states)}. Make one with "
+                "make_state(), and pass it to each predict()."
+            )
+        else:
+            results = self._engine.run(feed)
+        outputs = zip(interface.outputs.values(), results, strict=True)
+        return {spec.name: _presented(spec, result) for spec, result in outputs}
+
+    def make_state(self) -> State:
+        """New state tensors, all zero, for `predict` to read and update."""
+        return State(self._interface.states, rounds=self._options.precision == "declared")
 
     def stream(self, feedback: Mapping[str, str] | None = None) -> Stream:
         """Run step by step, feeding outputs back as inputs: {output: input}, inferred if None."""
-        return Stream(self.predict, self._interface, self._ancestry, feedback, lambda: None)
+        return Stream(self.predict, self._interface, self._ancestry, feedback, self.make_state)
 
     def export_onnx(self, path: StrPath, *, precision: Precision = "float32") -> None:
         """Write the model as standard ONNX. Above 2 GB, its weights go to `<path>.data`."""
@@ -102,7 +125,12 @@ class Model:
         export_onnx(source, path, precision)
 
     def _profile(self, inputs: Mapping[str, Any], runs: int) -> list[Cost]:
-        return self._engine.profile(list(checked_feed(self._interface, inputs).values()), runs)
+        feed = checked_feed(self._interface, inputs) | self.make_state()._arrays
+        return self._engine.profile(list(feed.values()), runs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model's address and options: the receiver loads it again."""
+        return partial(load, self._address, **asdict(self._options)), ()
 
     def __repr__(self) -> str:
         return f"<offchip.Model {self._path.name!r}: {list(self.inputs)} -> {list(self.outputs)}>"

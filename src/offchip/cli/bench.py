@@ -63,8 +63,10 @@ def bench(
     feed = feeds.fit(given, interface, sizes, console.note)
     feed = made_up(interface, sizes | feeds.shapes_of(feed, interface)) | feed
 
+    state = model.make_state()
+
     def predict() -> None:
-        model.predict(feed)
+        model.predict(feed, state)
 
     first_seconds = _seconds(predict)
     if runs is None:
@@ -77,7 +79,7 @@ def bench(
     facts = {
         "engine": model._engine.name,
         "precision": precision,
-        "random_weights": random_weights,
+        "random_weights": random_weights and bool(model._notes),  # only if some were missing
         "from_cache": model._from_cache,
         "shapes": feeds.shapes_of(feed, interface),
         "made_up": [name for name in feed if name not in given],
@@ -111,9 +113,8 @@ def bench(
 
 def _show(facts: dict[str, Any], flexible: list[str]) -> None:
     latency = {key: console.in_time(value) for key, value in facts["latency_seconds"].items()}
-    spread = (
-        f"80% of {console.counted(facts['runs'], 'run')} took {latency['p10']} to {latency['p90']}"
-    )
+    runs = console.counted(facts["runs"], "run")
+    spread = f"{latency['p10']} to {latency['p90']} from the 10th to the 90th percentile"
     origin = "from the cache" if facts["from_cache"] else "not from the cache"
     inputs = f"{len(facts['made_up'])} of {len(facts['shapes'])} made up"
     console.show_table(
@@ -124,7 +125,7 @@ def _show(facts: dict[str, Any], flexible: list[str]) -> None:
             *(("", f"{name} {show_shape(facts['shapes'][name])}") for name in flexible),
             ("load", f"{console.in_time(facts['load_seconds'])}, {origin}"),
             ("first result", console.in_time(facts["first_result_seconds"])),
-            ("latency", f"{latency['median']} median; {spread}"),
+            ("latency", f"{latency['median']} median of {runs}; {spread}"),
             ("peak memory", console.in_bytes(facts["peak_memory_bytes"])),
         ]
     )

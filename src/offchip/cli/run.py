@@ -11,7 +11,7 @@ from offchip.media.audio import Sound
 from offchip.media.results import Result, Target
 from offchip.media.sources import Given, read_given
 from offchip.model import Model
-from offchip.spec import Array, Spec
+from offchip.spec import Array, Spec, show_shape
 from offchip.stream import Stream
 
 Outputs = Annotated[
@@ -92,7 +92,7 @@ def run(
         random_weights=random_weights,
     )
     interface = model._interface
-    stream = model.stream(routes) if streamed else None
+    stream = _open_stream(model, routes) if streamed else None
     carried = list(stream._carried) if stream else []
     wanted = _wanted_outputs(model, stream, targets)
     for target in targets:
@@ -100,7 +100,7 @@ def run(
 
     sizes = options.parse_shapes(shapes, interface)
     given = read_given(inputs or (), interface, console.note, carried)
-    feeds.require_all([*given, *carried], interface)
+    _require_all([*given, *carried], model, streamed)
     rate = _output_rate(sample_rate, given, targets)
     document: dict[str, object] = {}
     if stream:
@@ -127,14 +127,39 @@ def run(
         show_results(found)
 
 
+def _require_all(supplied: Sequence[str], model: Model, streamed: bool) -> None:
+    missing = [s for s in model.inputs.values() if s.name not in supplied and not s.optional]
+    if not missing:
+        return
+    names = ", ".join(f"{spec.name!r} {show_shape(spec.shape)}" for spec in missing)
+    first = missing[0].name
+    remedy = f"Add -i {first}=FILE, or -i {first}=0 to fill it with a number."
+    output_shapes = {spec.shape for spec in model.outputs.values()}
+    if supplied and not streamed and all(spec.shape in output_shapes for spec in missing):
+        remedy += " If that is the model's state, --stream starts it from zero."
+    raise InputError(f"missing {'inputs' if missing[1:] else 'input'} {names}. {remedy}")
+
+
 def _run_once(model: Model, feed: feeds.Feed) -> dict[str, Result]:
-    values = model.predict(feed)
+    values = model.predict(feed, model.make_state())
     specs = model.outputs
     return {n: Result(specs[n], results.as_array(value, specs[n])) for n, value in values.items()}
 
 
+def _open_stream(model: Model, routes: dict[str, str] | None) -> Stream:
+    if routes is not None:
+        return model.stream(routes)
+    if len(model.inputs) == 1:  # which must then be the sequence
+        return model.stream({})
+    try:
+        return model.stream()
+    except InputError as error:
+        remedy = "On the command line, that is --feedback OUTPUT=INPUT, or --feedback none."
+        raise InputError(f"{error}\n{remedy}") from error
+
+
 def _run_steps(stream: Stream, steps: feeds.Steps, wanted: Mapping[str, Spec]) -> dict[str, Result]:
-    routes = ", ".join(f"{output}={target}" for output, target in stream.feedback.items())
+    routes = ", ".join(f"{out}={fed}" for out, fed in stream.feedback.items() if out != fed)
     console.note(f"streaming {console.counted(len(steps), 'step')}; feedback: {routes or 'none'}.")
     history: dict[str, list[Array]] = {name: [] for name in wanted}
     for feed in console.progress(steps, len(steps), "streaming"):

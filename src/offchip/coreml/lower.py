@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from offchip.coreml.ops import registry
 from offchip.coreml.ops.registry import Bools, Call, Floats, Ints
+from offchip.coreml.ops.state import carrying_states
 from offchip.coreml.program import (
     DTYPES,
     Blob,
@@ -21,6 +22,7 @@ from offchip.coreml.program import (
     Literal,
     Operand,
     Operation,
+    StateType,
     TensorType,
     Variable,
 )
@@ -60,6 +62,12 @@ def lower(
     for name, spec in interface.inputs.items():
         value = g.input(name, working_dtype(spec.dtype), (shapes or {}).get(name, spec.shape))
         scope.names[name] = g.rounded(value, spec.dtype) if precision == "declared" else value
+    types = {x.name: x.type.wrapped for x in function.body.inputs if isinstance(x.type, StateType)}
+    for name, spec in interface.states.items():
+        scope.states[name] = types[name]
+        state = scope.names[name] = g.input(name, working_dtype(spec.dtype), spec.shape)
+        if precision == "declared":  # it holds only what was rounded as it was written
+            state.fits = spec.dtype
     scope.run(function.body)
     g.origin = None
     given = {x.name: x for x in g.graph.inputs if isinstance(x, Value)}
@@ -72,6 +80,9 @@ def lower(
         if flat.size not in (None, len(spec.labels)):
             raise ModelError(f"{file}: there are {len(spec.labels)} labels for {flat.size} scores.")
         g.output(name, g.ArgMax(flat, keepdims=0) if spec.kind == "label" else flat)
+    for name in interface.states:
+        g.output(f"{name}_out", scope.value(name))
+    g.states = len(interface.states)
     return g.finish()
 
 
@@ -112,11 +123,12 @@ class Scope:
     file: str
     read_blob: BlobReader
     names: MutableMapping[str, Value | Weight] = field(default_factory=dict)
+    states: dict[str, TensorType] = field(default_factory=dict)
 
     def run(self, block: Block) -> None:
         for operation in block.operations:
             try:
-                self._lower(operation)
+                self._lower(carrying_states(operation, self.states))
             except NotImplementedError as error:
                 message = f"{self.place(operation)}: offchip cannot run {error}."
                 raise UnsupportedError(message) from error
@@ -141,6 +153,9 @@ class Scope:
             found = self.names[name] = self.g.constant(found)
         return found
 
+    def bind(self, variable: Variable, result: Value | Weight) -> None:
+        self.names[variable.name] = self._as_declared(variable, result)
+
     def _lower(self, operation: Operation) -> None:
         self.g.origin = origin(operation)
         lowering = registry.find(operation.kind, self.opset)
@@ -151,7 +166,7 @@ class Scope:
         if len(results) != len(operation.outputs):
             raise ValueError(f"it gives {len(results)} results, not {len(operation.outputs)}")
         for variable, result in zip(operation.outputs, results, strict=True):
-            self.names[variable.name] = self._as_declared(variable, result)
+            self.bind(variable, result)
 
     def _arguments(self, operation: Operation, lowering: registry.Lowering) -> dict[str, Any]:
         parameters = lowering.parameters

@@ -16,7 +16,11 @@ class Engine(Protocol):
     name: str
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """The graph's outputs from its inputs, both in order. The results are the caller's own."""
+        """The graph's outputs from its inputs, both in order. The results are the caller's own.
+
+        The last `Builder.states` inputs are states, and as many last outputs are their new values.
+        The engine may write a new value into the state's own array, and return that array.
+        """
 
     def profile(self, inputs: Sequence[Array], runs: int) -> list[Cost]:
         """The time of one run by source op, costliest first."""

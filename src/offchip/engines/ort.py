@@ -18,6 +18,7 @@ from offchip.origin import Cost, Origin
 from offchip.spec import Array
 
 GRAPH, WEIGHTS, ORIGINS = "graph.onnx", "weights.bin", "origins.json"
+IN_PLACE = "in_place.json"  # states that are updated in place, and the outputs that do it
 CPU = "CPUExecutionProvider"
 # Nodes and values are named "op<index into ORIGINS>.<serial>". Fused nodes keep such a name.
 _ORIGIN_INDEX = re.compile(r"op(\d+)\.\d")
@@ -33,16 +34,19 @@ class OrtEngine:
         self._origins = [Origin(*o) for o in json.loads((folder / ORIGINS).read_bytes())]
         self._session = self._start()
         self._inputs = [x.name for x in self._session.get_inputs()]
-        self._outputs = [y.name for y in self._session.get_outputs()]
+        self._in_place: dict[str, list[str]] = json.loads((folder / IN_PLACE).read_bytes())
+        self._shapes = {y.name: y.shape for y in self._session.get_outputs()}
+        updates = {name for names in self._in_place.values() for name in names}
+        self._outputs = [y.name for y in self._session.get_outputs() if y.name not in updates]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         feed = dict(zip(self._inputs, inputs, strict=True))
         try:
-            results: list[Array] = self._session.run(self._outputs, feed)
+            results = self._run(self._session, feed)
         except Exception as error:  # its exceptions share no base class
             raise InputError(f"the model failed on these inputs: {self._cause(error)}") from error
         return [
-            np.array(feed[n]) if n in feed else y
+            np.array(feed[n]) if n in feed and n not in self._in_place else y
             for n, y in zip(self._outputs, results, strict=True)
         ]
 
@@ -50,7 +54,7 @@ class OrtEngine:
         with tempfile.TemporaryDirectory() as scratch:
             session = self._start(profile_to=Path(scratch, "profile"))
             for _ in range(1 + runs):
-                session.run(None, dict(zip(self._inputs, inputs, strict=True)))
+                self._run(session, dict(zip(self._inputs, inputs, strict=True)))
             events = json.loads(Path(session.end_profiling()).read_bytes())
         warm = min(e["ts"] + e["dur"] for e in events if e["name"] == "model_run")
         seconds: dict[Origin, float] = defaultdict(float)
@@ -58,6 +62,24 @@ class OrtEngine:
             if event["name"].endswith("_kernel_time") and event["ts"] >= warm:
                 seconds[self._origin(event["name"]) or _ENGINES_OWN] += event["dur"] / 1e6 / runs
         return sorted(map(Cost._make, seconds.items()), key=lambda cost: -cost.seconds)
+
+    def _run(self, session: Any, feed: dict[str, Array]) -> list[Array]:
+        if not self._in_place:
+            results: list[Array] = session.run(self._outputs, feed)
+            return results
+        binding = session.io_binding()
+        for name, array in feed.items():
+            binding.bind_cpu_input(name, array)
+        fetched = [name for name in self._outputs if name not in feed]
+        for name in fetched:
+            binding.bind_output(name)
+        for state, updates in self._in_place.items():
+            dtype, address = feed[state].dtype.type, feed[state].ctypes.data
+            for name in updates:
+                binding.bind_output(name, "cpu", 0, dtype, self._shapes[name], address)
+        session.run_with_iobinding(binding)
+        found = feed | {n: y.numpy() for n, y in zip(fetched, binding.get_outputs(), strict=False)}
+        return [found[name] for name in self._outputs]
 
     def _start(self, profile_to: Path | None = None) -> Any:
         options = onnxruntime.SessionOptions()

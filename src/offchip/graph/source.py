@@ -28,6 +28,7 @@ class Source(Protocol):
     ) -> ir.Model:
         """A new graph, made by a `Builder`, with the interface's inputs and outputs in order.
 
+        Each state follows them as one more input, and its new value as one more output.
         It must not outlive the source, which may own the files of its weights.
         `shapes` fixes the shapes of flexible inputs.
         """
