@@ -67,7 +67,7 @@ def _likely_size(spec: Spec, axis: int, others: list[tuple[Spec, tuple[int, ...]
     if len(sizes) > 1:
         raise InputError(
             f"cannot tell whether axis {axis} of input {spec.name!r} {show_shape(spec.shape)} "
-            f"should be {' or '.join(map(str, sizes))}. Give its shape too."
+            f"should be {' or '.join(map(str, sizes))}. Give its shape with --shape."
         )
     return sizes[0] if sizes else usual_shape(spec)[axis]
 

@@ -15,14 +15,16 @@ def sequence(name, dtype=np.float32):
 
 
 def test_bench_reports_source_ops(cli, silero):
-    facts = cli.json("bench", silero, "--runs", 3, "--top", 4, "-i", "hidden_state=0")
+    facts = cli.json("bench", silero, "--runs", 3, "--top", 20, "-i", "hidden_state=0")
     assert sorted(facts["made_up"]) == ["audio_input", "cell_state"]
-    assert (facts["runs"], len(facts["costliest"])) == (3, 4)
+    assert (facts["runs"], len(facts["costliest"])) == (3, 20)
     latency = list(facts["latency_seconds"].values())
     assert latency == sorted(latency)
     assert facts["peak_memory_bytes"] > 10**7  # bytes, not kilobytes
     lines = (silero / "model.mil").read_text().split("\n")
-    for cost in facts["costliest"]:
+    located = [cost for cost in facts["costliest"] if cost["line"]]  # not the engine's own work
+    assert len(located) > 15
+    for cost in located:
         assert f" = {cost['op']}(" in lines[cost["line"] - 1]
 
 

@@ -76,7 +76,7 @@ def test_a_cached_run_imports_nothing_slow(cli, silero):
         f"import sys, offchip.cli; offchip.cli.main({arguments}); print({slow} & set(sys.modules))"
     )
     again = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert again.stdout == first + "set()\n"
+    assert again.stdout == first + "set()\n", again.stderr
 
 
 def test_the_cache_can_be_skipped_and_cleared(cli, echo, monkeypatch, tmp_path):

@@ -1,17 +1,19 @@
 import io
+from contextlib import suppress
 
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.format import write_array_header_1_0
 from PIL import Image
 
 from offchip import InputError, Spec
-from offchip.media import audio, images, tensors
+from offchip.media import audio, images, results, tensors
 from offchip.media.feeds import fit
 from offchip.media.literals import parse_literal
-from offchip.media.sources import Typed
+from offchip.media.sources import Typed, read_given
 from offchip.spec import Interface
 
 FLOAT = np.dtype(np.float32)
@@ -155,3 +157,39 @@ def test_chunks_overlap():
     sound = audio.Sound(np.arange(1.0, 8).reshape(-1, 1), 8000, "clip")
     chunks = audio.cut_sound(sound, Spec("x", FLOAT, (4,)), None, 1, ignore)
     assert np.array(chunks).tolist() == [[0, 1, 2, 3], [3, 4, 5, 6], [6, 7, 0, 0]]
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_an_image_output_is_saved_as_it_is(tmp_path, mode):
+    image = Image.fromarray(np.arange(9, dtype=np.uint8).reshape(1, 3, 3)).convert(mode)
+    spec = Spec("y", FLOAT, (1, len(mode), 1, 3), image=mode)
+    found = {
+        "map": results.Result(Spec("map", FLOAT, (4, 4)), np.zeros((4, 4))),
+        "y": results.Result(spec, results.as_array(image, spec)),
+    }
+    target = results.parse_target(str(tmp_path / "out.png"))
+    assert results.write(target, found, None, ignore) == ["y"]
+    np.testing.assert_array_equal(Image.open(target.path), image)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("kind", ["npy", "npz", "PNG", "JPEG", "AVIF", "WAV", "AIFF", "MP3"])
+def test_a_damaged_file_is_read_or_refused(tmp_path, kind):
+    rng = np.random.default_rng(0)
+    path = tmp_path / "input.raw"  # a name that soundfile would take for a format
+    with path.open("wb") as file:
+        if kind.startswith("np"):
+            (np.save if kind == "npy" else np.savez_compressed)(file, rng.random(6))
+        elif kind in soundfile.available_formats():
+            soundfile.write(file, rng.random(300), 16000, format=kind)
+        else:
+            Image.fromarray(rng.integers(0, 256, (9, 9, 3), np.uint8)).save(file, kind)
+    whole = np.fromfile(path, np.uint8)
+    arguments = [str(path)], Interface({"x": Spec("x", FLOAT, None)}, {}), ignore
+    assert list(read_given(*arguments)) == ["x"]
+    for _ in range(40):
+        damaged = whole[: rng.choice([len(whole), rng.integers(1, len(whole))])].copy()
+        damaged[rng.integers(len(damaged))] = rng.integers(256)
+        damaged.tofile(path)
+        with suppress(InputError):
+            assert list(read_given(*arguments)) == ["x"]

@@ -55,6 +55,7 @@ def test_the_only_input_needs_no_name(cli, echo):
     ("given", "cause"),
     [
         (["x=1"], "missing input 't' [1]"),
+        (["t=1"], "--stream starts it from zero"),
         (["xx=1"], "no input 'xx'. Did you mean 'x'?"),
         (["x=1", "x=2"], "more than once"),
         (["1"], "say which input"),
@@ -202,6 +203,7 @@ def test_a_sampling_loop(cli, scale):
     ("arguments", "cause"),
     [
         (["--feedback=y=x"], "needs --stream"),
+        (["--stream"], "--feedback OUTPUT=INPUT, or --feedback none"),
         (["--stream", "--feedback=y"], "OUTPUT=INPUT"),
         (["--stream", "--feedback=z=x"], "'z'"),
         (["--stream", "--feedback=none", "-it=[1,2,3]"], "'x' has 2, 't' has 3"),

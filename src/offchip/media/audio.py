@@ -1,5 +1,6 @@
 """Sound as a model's input, and a model's output as sound. Nothing here resamples."""
 
+import io
 from dataclasses import dataclass
 from typing import IO
 
@@ -21,16 +22,27 @@ class Sound:
     label: str
 
 
+class _Bytes(io.BytesIO):
+    """Has no name for soundfile to guess a format from, and never raises inside its C callbacks."""
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        return super().seek(max(offset, 0) if whence == io.SEEK_SET else offset, whence)
+
+
 def read_sound(file: IO[bytes], label: str) -> Sound | None:
     """The sound in a file, or None if the file is not sound."""
     import soundfile
 
     try:
-        samples, rate = soundfile.read(file, dtype="float32", always_2d=True)
+        samples, rate = soundfile.read(_Bytes(file.read()), dtype="float32", always_2d=True)
     except soundfile.LibsndfileError as error:
         if error.code == _UNRECOGNISED_FORMAT:
             return None
         raise InputError(f"cannot read the audio file {label}: {error.error_string}") from error
+    except (ValueError, MemoryError) as error:
+        raise InputError(
+            f"the audio file {label} claims more samples than fit in memory."
+        ) from error
     if not samples.size:
         raise InputError(f"the audio file {label} holds no samples.")
     return Sound(samples, rate, label)

@@ -90,16 +90,6 @@ def fit_steps(
     return Steps(sequences, rest, initial)
 
 
-def require_all(given: Collection[str], interface: Interface) -> None:
-    missing = [s for s in interface.inputs.values() if s.name not in given and not s.optional]
-    if missing:
-        names = ", ".join(f"{spec.name!r} {show_shape(spec.shape)}" for spec in missing)
-        raise InputError(
-            f"missing {'inputs' if missing[1:] else 'input'} {names}. Add -i "
-            f"{missing[0].name}=FILE, or -i {missing[0].name}=0 to fill it with a number."
-        )
-
-
 def shapes_of(feed: Feed, interface: Interface) -> dict[str, tuple[int, ...]]:
     return {
         name: value.shape

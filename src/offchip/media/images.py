@@ -45,7 +45,7 @@ def read_picture(file: IO[bytes], label: str) -> Picture | None:
         return Picture(ImageOps.exif_transpose(image), label)
     except UnidentifiedImageError:
         return None
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Exception as error:  # each of Pillow's decoders fails in its own way
         raise InputError(f"cannot read the image {label}: {str(error).rstrip('.')}.") from error
 
 
@@ -92,14 +92,16 @@ def holds_picture(shape: tuple[int, ...]) -> bool:
     return 0 not in sizes and (len(sizes) == 2 or (len(sizes) == 3 and 3 in sizes[::2]))
 
 
+def as_pixels(tensor: Array) -> Array:
+    """A tensor that holds a picture, as [height, width] or [height, width, 3]."""
+    pixels = tensor.squeeze()
+    return pixels.transpose(1, 2, 0) if pixels.ndim == 3 and pixels.shape[2] != 3 else pixels
+
+
 def write_png(file: IO[bytes], pixels: Array, span: tuple[float, float]) -> None:
     """Draw the values in `span` from black to white."""
     from PIL import Image
 
-    if pixels.ndim > 2 and holds_picture(pixels.shape):
-        pixels = pixels.squeeze()
-        if pixels.ndim == 3 and pixels.shape[2] != 3:
-            pixels = pixels.transpose(1, 2, 0)
     low, high = span
     levels = np.nan_to_num((pixels.astype(np.float64) - low) * 255 / ((high - low) or 1))
     Image.fromarray(levels.clip(0, 255).round().astype(np.uint8)).save(file, "PNG")

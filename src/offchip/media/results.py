@@ -109,7 +109,8 @@ def _write_one(file: IO[bytes], suffix: str, result: Result, rate: int | None, n
     else:
         black, white = images.likely_span(result.array)
         note(f"drew output {result.spec.name!r} with {black:g} as black and {white:g} as white.")
-        images.write_png(file, result.array, (black, white))
+        pixels = result.array if result.spec.image else images.as_pixels(result.array)
+        images.write_png(file, pixels, (black, white))
 
 
 def _archive(results: Sequence[Result]) -> dict[str, Array]:

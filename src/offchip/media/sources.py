@@ -36,6 +36,8 @@ def read_given(
     named: list[tuple[str, Given]] = []
     for argument in arguments:
         name, source = _split(argument, interface.inputs)
+        if not source.strip():
+            raise InputError(f"-i {argument!r} gives no value. Write NAME=FILE or NAME=NUMBER.")
         value = _read_source(source)
         if isinstance(value, dict):
             if name is None and (len(value) > 1 or value.keys() <= interface.inputs.keys()):
@@ -61,8 +63,6 @@ def _split(argument: str, names: Collection[str]) -> tuple[str | None, str]:
     name, equals, source = argument.partition("=")
     name = name.strip()
     if equals and name in names:
-        if not source.strip():
-            raise InputError(f"-i {argument} gives no value. Write {name}=FILE or {name}=NUMBER.")
         return name, source
     if not equals or _exists(argument):
         return None, argument

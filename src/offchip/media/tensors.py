@@ -53,7 +53,7 @@ def read_npz(file: IO[bytes], label: str) -> dict[str, Array]:
                 name = member.filename.removesuffix(".npy")
                 with archive.open(member) as data:
                     arrays[name] = read_npy(data, member.file_size, f"{name!r} in {label}")
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise InputError(f"{label} is a damaged .npz file ({error}). {_SAVE_AGAIN}") from error
     if not arrays:
         raise InputError(f"{label} is a zip file with no .npy array in it. {_SAVE_AGAIN}")
