@@ -24,6 +24,7 @@ from offchip.coreml.program import (
     Operation,
     StateType,
     TensorType,
+    Type,
     Variable,
 )
 from offchip.coreml.tensors import fits
@@ -124,8 +125,10 @@ class Scope:
     read_blob: BlobReader
     names: MutableMapping[str, Value | Weight] = field(default_factory=dict)
     states: dict[str, TensorType] = field(default_factory=dict)
+    types: MutableMapping[str, Type] = field(default_factory=dict)  # as the program declares them
 
     def run(self, block: Block) -> None:
+        self.types.update({variable.name: variable.type for variable in block.inputs})
         for operation in block.operations:
             try:
                 self._lower(carrying_states(operation, self.states))
@@ -139,7 +142,7 @@ class Scope:
     def call(self, block: Block, inputs: Sequence[Value] = ()) -> list[Value]:
         """Lower a nested block into the builder's current graph, and return its results."""
         bound = {v.name: x for v, x in zip(block.inputs, inputs, strict=True)}
-        inner = replace(self, names=ChainMap({**bound}, self.names))
+        inner = replace(self, names=ChainMap({**bound}, self.names), types=ChainMap({}, self.types))
         inner.run(block)
         return [inner.value(name) for name in block.outputs]
 
@@ -155,6 +158,7 @@ class Scope:
 
     def bind(self, variable: Variable, result: Value | Weight) -> None:
         self.names[variable.name] = self._as_declared(variable, result)
+        self.types[variable.name] = variable.type
 
     def _lower(self, operation: Operation) -> None:
         self.g.origin = origin(operation)

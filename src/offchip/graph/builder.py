@@ -17,7 +17,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from offchip import limits
 from offchip.graph import schemas
-from offchip.graph.folding import MOVES, fold
+from offchip.graph.exactness import inherited_fit
+from offchip.graph.folding import fold
 from offchip.graph.value import Dim, Value
 from offchip.graph.weight import Weight
 from offchip.origin import Origin
@@ -70,9 +71,9 @@ class Builder:
             outputs = [self._typed(kind, dims) for kind, dims in inferred]
         else:
             outputs = list(results)
-        if op_type in MOVES and inputs[0] is not None:
+        if (fits := inherited_fit(op_type, inputs, given)) is not None:
             for output in outputs:
-                output.fits = inputs[0].fits
+                output.fits = fits
         if len(outputs) == 1 and (weight := fold(op_type, inputs, given, outputs[0])) is not None:
             if not weight.steps:
                 return [self.constant(weight)]

@@ -15,7 +15,7 @@ from offchip.spec import Array
 # Each of these only picks and arranges the elements of its first input.
 MOVES = frozenset(
     {"Expand", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose"}
-    | {"Unsqueeze"}
+    | {"Flatten", "Unsqueeze"}
 )
 _MOST_STEPS = 32  # deferred work is redone on each use, so its depth must be bounded
 
@@ -74,7 +74,9 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "Transpose": lambda x, perm=None: np.transpose(x, perm),
     "Where": np.where,
     # The result is always given its inferred shape, which is all that these do.
-    **dict.fromkeys(("Identity", "Reshape", "Squeeze", "Unsqueeze"), lambda x, *_, **__: x),
+    **dict.fromkeys(
+        ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), lambda x, *_, **__: x
+    ),
 }
 
 
@@ -93,6 +95,8 @@ def fold(
     if steps > _MOST_STEPS or size > max(SMALL, 4 * sum(w.size for w in weights)):
         return None
     moves, dtype = op_type in MOVES, result.element
+    if op_type in ("Div", "Mod") and dtype.kind == "i" and not weights[1].numpy().all():
+        return None  # NumPy would say 0, where the engine reports the division by zero
 
     def compute() -> Array:
         first = weights[0].stored() if moves else weights[0].numpy()

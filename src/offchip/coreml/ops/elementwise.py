@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from offchip.coreml.ops.operands import alike, is_float
 from offchip.coreml.ops.registry import lowering
 from offchip.coreml.program import DTYPES
 from offchip.graph.builder import Builder
@@ -9,7 +10,7 @@ from offchip.graph.value import Value
 from offchip.spec import working_dtype
 
 
-def _same_as_onnx(kind: str, op_type: str, *, floats_only: bool = False) -> None:
+def _unary_as_onnx(kind: str, op_type: str, *, floats_only: bool = False) -> None:
     @lowering(kind)
     def unary(g: Builder, x: Value) -> Value:
         return g.node(op_type, [g.cast(x, np.float32) if floats_only else x])[0]
@@ -18,15 +19,15 @@ def _same_as_onnx(kind: str, op_type: str, *, floats_only: bool = False) -> None
 def _binary_as_onnx(kind: str, op_type: str) -> None:
     @lowering(kind)
     def binary(g: Builder, x: Value, y: Value) -> Value:
-        return g.node(op_type, _alike(g, x, y))[0]
+        return g.node(op_type, alike(g, x, y))[0]
 
 
 for _name in ("Acos", "Asin", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh"):
-    _same_as_onnx(_name.lower(), _name, floats_only=True)
+    _unary_as_onnx(_name.lower(), _name, floats_only=True)
 for _name in ("Ceil", "Erf", "Exp", "Floor", "Round", "Sqrt"):
-    _same_as_onnx(_name.lower(), _name, floats_only=True)
+    _unary_as_onnx(_name.lower(), _name, floats_only=True)
 for _kind, _name in {"abs": "Abs", "sign": "Sign", "logical_not": "Not"}.items():
-    _same_as_onnx(_kind, _name)
+    _unary_as_onnx(_kind, _name)
 for _kind, _name in {
     "add": "Add",
     "sub": "Sub",
@@ -47,38 +48,35 @@ for _kind, _name in {
 
 @lowering("not_equal")
 def not_equal(g: Builder, x: Value, y: Value) -> Value:
-    return g.Not(g.Equal(*_alike(g, x, y)))
+    return g.Not(g.Equal(*alike(g, x, y)))
 
 
 @lowering("real_div")
 def real_div(g: Builder, x: Value, y: Value) -> Value:
-    x, y = _alike(g, x, y)
-    return x / y if _is_float(x) else g.Div(*_safe_to_divide(g, x, y))
+    return g.Div(*_safe_to_divide(g, x, y))
 
 
 @lowering("floor_div")
 def floor_div(g: Builder, x: Value, y: Value) -> Value:
-    x, y = _alike(g, x, y)
-    if _is_float(x):
-        return g.Floor(x / y)
     x, y = _safe_to_divide(g, x, y)
-    return (x - g.Mod(x, y)) / y
+    quotient = x / y
+    if is_float(x):
+        return g.Floor(quotient)
+    rounded_up = g.Less((x - quotient * y) * y, 0)  # the remainder and y differ in sign
+    return quotient - g.cast(rounded_up, np.int64)
 
 
 @lowering("mod")
 def mod(g: Builder, x: Value, y: Value) -> Value:
     """The remainder takes the dividend's sign, as Core ML's runtime is reported to give it."""
-    x, y = _alike(g, x, y)
-    if _is_float(x):
-        return g.Mod(x, y, fmod=1)
     x, y = _safe_to_divide(g, x, y)
-    return x - x / y * y
+    return g.Mod(x, y, fmod=1) if is_float(x) else x - x / y * y
 
 
 @lowering("pow")
 def power(g: Builder, x: Value, y: Value) -> Value:
-    x, y = _alike(g, x, y)
-    if y.rank == 0 and y.known == 2:
+    x, y = alike(g, x, y)
+    if y.static_shape == () and y.known == 2:
         return x * x
     return g.Pow(x, y)
 
@@ -95,6 +93,9 @@ def exp2(g: Builder, x: Value) -> Value:
 
 @lowering("log")
 def log(g: Builder, x: Value, epsilon: float = 1e-45) -> Value:
+    # Sigmoid is only right to 1e-7 in ONNX Runtime, and 0 below -18. A logarithm would show it.
+    if (node := x.producer()) is not None and node.op_type == "Sigmoid":
+        x = g.Reciprocal(1 + g.Exp(g.Neg(node.inputs[0])))
     return g.Log(x + epsilon)
 
 
@@ -115,7 +116,7 @@ def clip(g: Builder, x: Value, alpha: float, beta: float) -> Value:
 
 @lowering("threshold")
 def threshold(g: Builder, x: Value, alpha: Value) -> Value:
-    return g.Max(*_alike(g, x, alpha))
+    return g.Max(*alike(g, x, alpha))
 
 
 @lowering("cast")
@@ -131,18 +132,10 @@ def select(g: Builder, cond: Value, a: Value, b: Value) -> Value:
     cond = g.cast(cond, np.bool_)
     if a.element == np.bool_:  # ONNX Runtime has no Where for bool
         return g.Or(g.And(cond, a), g.And(g.Not(cond), b))
-    return g.Where(cond, *_alike(g, a, b))
-
-
-def _is_float(x: Value) -> bool:
-    return x.element.kind == "f"
-
-
-def _alike(g: Builder, x: Value, y: Value) -> tuple[Value, Value]:
-    dtype = np.float32 if _is_float(x) or _is_float(y) else np.result_type(x.element, y.element)
-    return g.cast(x, dtype), g.cast(y, dtype)
+    return g.Where(cond, *alike(g, a, b))
 
 
 def _safe_to_divide(g: Builder, x: Value, y: Value) -> tuple[Value, Value]:
     """In int32, dividing the lowest number by -1 kills the process."""
-    return g.cast(x, np.int64), g.cast(y, np.int64)
+    dtype = np.float32 if is_float(x) or is_float(y) else np.int64
+    return g.cast(x, dtype), g.cast(y, dtype)

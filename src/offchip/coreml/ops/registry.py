@@ -50,6 +50,14 @@ class Call:
             raise ValueError("its result must be a tensor")
         return kind
 
+    def operand(self, argument: str) -> TensorType:
+        """An argument's declared type. The graph may know sizes that this leaves open."""
+        (operand,) = self.operation.arguments[argument]
+        kind = self.scope.types[operand] if isinstance(operand, str) else operand.type
+        if not isinstance(kind, TensorType):
+            raise ValueError(f"{argument!r} must be a tensor")
+        return kind
+
     @property
     def dtype(self) -> np.dtype[Any]:
         """The declared type of the first result's elements."""
