@@ -14,9 +14,9 @@ from typing import IO, Self
 
 from offchip import limits
 from offchip.coreml.scanner import brief
-from offchip.coreml.storage import HEAD_BYTES, Storage, confined
 from offchip.errors import ModelError, listed
 from offchip.layout import models_among
+from offchip.storage import HEAD_BYTES, Storage, confined
 
 # What zipfile raises for a damaged archive.
 _DAMAGE = (

@@ -10,8 +10,8 @@ from offchip import limits
 from offchip.coreml import kinds, proto
 from offchip.coreml.description import Description, Labels, description_from
 from offchip.coreml.metadata import description_from_json
-from offchip.coreml.storage import Storage
 from offchip.errors import ModelError, UnsupportedError
+from offchip.storage import Storage
 
 _CLASSIFIER = 403
 _STRING_LABELS, _INTEGER_LABELS = 100, 101

@@ -1,9 +1,9 @@
 """The manifest of an .mlpackage, which says where the model's protobuf is."""
 
 from offchip.coreml.scanner import brief
-from offchip.coreml.storage import Storage, confined
 from offchip.errors import ModelError
 from offchip.layout import MANIFEST, USUAL_ROOT_MODEL
+from offchip.storage import Storage, confined
 
 
 def root_model(storage: Storage) -> str:

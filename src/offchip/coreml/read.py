@@ -16,13 +16,13 @@ from offchip.coreml.kinds import refusal
 from offchip.coreml.manifest import root_model
 from offchip.coreml.package import program_from
 from offchip.coreml.program import Program
-from offchip.coreml.storage import Folder, Storage, decoded
 from offchip.coreml.text import parse
 from offchip.coreml.validate import validate
 from offchip.coreml.weights import Weights
 from offchip.errors import InputError, ModelError, did_you_mean, listed
 from offchip.layout import COMPILED_MARKERS, MANIFEST, USUAL_ROOT_MODEL
 from offchip.spec import Interface
+from offchip.storage import Folder, Storage, decoded
 
 _MIL = re.compile(r"[\s|:-]*+program\s*\(")
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from offchip.coreml.program import Blob, Program, TensorType
 from offchip.coreml.scanner import brief
-from offchip.coreml.storage import Folder, Storage, confined, is_lfs_pointer, reading
 from offchip.coreml.tensors import byte_count, fixed_shape, from_bytes, show_tensor
 from offchip.coreml.walk import blobs
 from offchip.errors import ModelError
 from offchip.spec import Array
+from offchip.storage import Folder, Storage, confined, is_lfs_pointer, reading
 
 # Marker, dtype, size and offset. Older writers leave the rest uninitialised.
 _RECORD = struct.Struct("<IIQQ40x")

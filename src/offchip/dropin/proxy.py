@@ -1,38 +1,193 @@
-"""What coremltools calls in place of Core ML's `MLModel`."""
+"""The objects that coremltools calls in place of Core ML's. Their methods' names are its own."""
 
-from functools import cached_property
-from typing import Any, ClassVar
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from time import perf_counter_ns
+from typing import Any, ClassVar, NoReturn, Self
 
-import numpy as np
-
-from offchip.errors import OffchipError
+from offchip.dropin import values
+from offchip.dropin.snapshot import Snapshot, temporary_folder
+from offchip.engines.cache import discard
+from offchip.errors import InputError, OffchipError
 from offchip.model import Model, load
+from offchip.spec import Array
+from offchip.state import State
+
+_NEWEST_SPECIFICATION = 10  # iOS 26
+
+
+@contextmanager
+def _as_core_ml() -> Iterator[None]:
+    """coremltools and its users expect no error of the framework but RuntimeError."""
+    try:
+        yield
+    except OffchipError as error:
+        raise RuntimeError(str(error)) from error
+
+
+class CPUProxy:
+    """The one device that there is."""
+
+
+class AssetProxy:
+    """A compiled model, or a specification and its weights."""
+
+    path: Path
+
+
+class StateProxy:
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+    @_as_core_ml()
+    def read_state(self, name: str) -> Array:
+        return self.state.read(name)
+
+    @_as_core_ml()
+    def write_state(self, name: str, value: Any) -> None:
+        self.state.write(name, values.accepted_array(self.state._spec(name), value, "state"))
 
 
 class ModelProxy:
+    """Every `coremltools.convert` makes one, so a package is not read until it is needed."""
+
     options: ClassVar[dict[str, Any]] = {}
 
-    def __init__(self, path: str, units: str, function: str, hints: Any, asset: Any = None) -> None:
-        self._path, self._function = path, function or None
+    @_as_core_ml()
+    def __init__(
+        self,
+        path: str,
+        compute_units: str,
+        function: str,
+        hints: Mapping[str, str],
+        asset: AssetProxy | None = None,
+    ) -> None:
+        found = asset.path if asset else Path(path).expanduser().absolute()
+        self._options = self.options | {"function": function or None}
+        self._lock = threading.Lock()
+        self._model: Model | None = None
+        self._load_time: int | None = None
+        self._predict_time: int | None = None
+        self._compiled = found if found.suffix == ".mlmodelc" else None
+        self._files = found if self._compiled else Snapshot(found)
+        if self._compiled:
+            self._loaded()
 
-    @cached_property
-    def _model(self) -> Model:
-        return load(self._path, function=self._function, **self.options)
+    @_as_core_ml()
+    def predict(self, inputs: Mapping[str, Any], state: StateProxy | None = None) -> dict[str, Any]:
+        model, start = self._loaded(), perf_counter_ns()
+        feed = values.accepted(model.inputs, inputs)
+        outputs = model.predict(feed, state.state if state else None)
+        self._predict_time = perf_counter_ns() - start
+        return {name: values.returned(model.outputs[name], y) for name, y in outputs.items()}
 
-    def predict(self, inputs: dict[str, Any], state: Any = None) -> dict[str, Any]:
-        try:
-            outputs = self._model.predict(inputs, state)
-        except OffchipError as error:
-            raise RuntimeError(str(error)) from error
-        return {n: np.atleast_1d(y) if isinstance(y, np.ndarray) else y for n, y in outputs.items()}
-
-    def batchPredict(self, batch: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    def batchPredict(self, batch: list[Mapping[str, Any]]) -> list[dict[str, Any]]:
         return [self.predict(inputs) for inputs in batch]
+
+    @_as_core_ml()
+    def newState(self) -> StateProxy:
+        return StateProxy(self._loaded().make_state())
+
+    def get_compiled_model_path(self) -> str:
+        with self._lock:
+            if self._compiled is None:
+                self._compiled = _compile(self._path, temporary_folder(self))
+        return str(self._compiled)
+
+    @_as_core_ml()
+    def get_load_duration_in_nano_seconds(self) -> int | None:
+        self._loaded()
+        return self._load_time
+
+    def get_last_predict_duration_in_nano_seconds(self) -> int | None:
+        return self._predict_time
+
+    @property
+    def _path(self) -> Path:
+        return self._files.path if isinstance(self._files, Snapshot) else self._files
+
+    def _loaded(self) -> Model:
+        with self._lock:
+            if self._model is None:
+                start = perf_counter_ns()
+                self._model = load(self._path, **self._options)
+                self._load_time = perf_counter_ns() - start
+            return self._model
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # an MLModel could be copied before the patch
 
     @staticmethod
     def maximum_supported_specification_version() -> int:
-        return 10
+        return _NEWEST_SPECIFICATION
 
     @staticmethod
     def auto_set_specification_version(spec: bytes) -> bytes:
+        """Core ML lowers it as far as it can. The stated one is valid too."""
         return spec
+
+    @staticmethod
+    def compileModel(path: str) -> str:
+        """The caller owns the result."""
+        parent = Path(tempfile.mkdtemp(prefix="offchip-"))
+        try:
+            compiled = _compile(Path(path), parent)
+            return str(compiled.rename(parent.with_suffix(".mlmodelc")))
+        finally:
+            discard(parent)
+
+    @staticmethod
+    def create_model_asset_from_path(path: str) -> Any:
+        from coremltools.models.model import MLModelAsset
+
+        asset = AssetProxy()
+        asset.path = Path(path).absolute()
+        return MLModelAsset(asset)
+
+    @staticmethod
+    @_as_core_ml()
+    def create_model_asset_from_memory(spec: bytes, blobs: Mapping[str, bytes]) -> Any:
+        from coremltools.models.model import MLModelAsset
+
+        from offchip.layout import USUAL_ROOT_MODEL
+        from offchip.storage import confined
+
+        asset = AssetProxy()
+        asset.path = temporary_folder(asset) / "asset.mlpackage"
+        root = asset.path / USUAL_ROOT_MODEL
+        for name, data in {**blobs, root.name: spec}.items():
+            relative = confined("", name.removeprefix("@model_path/"))
+            if relative is None:
+                raise InputError(f"the blob's name {name!r} must be a path under @model_path/.")
+            (root.parent / relative).parent.mkdir(parents=True, exist_ok=True)
+            (root.parent / relative).write_bytes(data)
+        return MLModelAsset(asset)
+
+    @staticmethod
+    def get_all_compute_devices() -> list[Any]:
+        from coremltools.models.compute_device import MLCPUComputeDevice
+
+        return [MLCPUComputeDevice(CPUProxy())]
+
+    get_available_compute_devices = get_all_compute_devices
+
+    @staticmethod
+    def get_compute_plan(path: str, compute_units: str = "ALL") -> NoReturn:
+        raise RuntimeError(
+            "only a Mac can give a model's structure and compute plan. "
+            "`offchip inspect` lists its ops."
+        )
+
+    get_model_structure = get_compute_plan
+
+
+@_as_core_ml()
+def _compile(source: Path, parent: Path) -> Path:
+    from offchip.coreml.compiler import compile_model
+
+    folder = parent / f"{source.stem}.mlmodelc"
+    compile_model(source, folder)
+    return folder

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from offchip.coreml.storage import HEAD_BYTES, stand_in
 from offchip.errors import InputError, did_you_mean, listed
 from offchip.media import Note
 from offchip.media.audio import Sound, read_sound
@@ -15,6 +14,7 @@ from offchip.media.images import Picture, read_picture
 from offchip.media.literals import parse_literal
 from offchip.media.tensors import read_npy, read_npz
 from offchip.spec import Array, Interface
+from offchip.storage import HEAD_BYTES, stand_in
 
 
 @dataclass(frozen=True)
