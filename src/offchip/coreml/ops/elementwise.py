@@ -6,6 +6,7 @@ from offchip.coreml.ops.operands import alike, is_float
 from offchip.coreml.ops.registry import lowering
 from offchip.coreml.program import DTYPES
 from offchip.graph.builder import Builder
+from offchip.graph.remainders import positive_constant
 from offchip.graph.value import Value
 from offchip.spec import working_dtype
 
@@ -59,9 +60,11 @@ def real_div(g: Builder, x: Value, y: Value) -> Value:
 @lowering("floor_div")
 def floor_div(g: Builder, x: Value, y: Value) -> Value:
     x, y = _safe_to_divide(g, x, y)
-    quotient = x / y
     if is_float(x):
-        return g.Floor(quotient)
+        return g.Floor(x / y)
+    if positive_constant(y):
+        return (x - g.Mod(x, y)) / y
+    quotient = x / y
     rounded_up = g.Less((x - quotient * y) * y, 0)  # the remainder and y differ in sign
     return quotient - g.cast(rounded_up, np.int64)
 

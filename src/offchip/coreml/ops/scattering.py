@@ -14,6 +14,7 @@ from offchip.coreml.ops.gathering import validated
 from offchip.coreml.ops.operands import along, axis_of
 from offchip.coreml.ops.registry import Call, lowering
 from offchip.graph.builder import Builder
+from offchip.graph.remainders import modulus
 from offchip.graph.value import Value
 
 _REDUCTIONS = {"update": "none", "add": "add", "mul": "mul", "max": "max", "min": "min"}
@@ -94,6 +95,8 @@ def scatter_nd(
 
 def _inside(g: Builder, indices: Value, sizes: Value) -> Value | None:
     """Which indices are in range, or None if they are all known to be."""
+    if (n := modulus(indices)) and sizes.known is not None and (n <= sizes.known).all():
+        return None
     inside = g.And(g.GreaterOrEqual(indices, 0), g.Less(indices, sizes))
     return None if inside.weight is not None and inside.weight.numpy().all() else inside
 
