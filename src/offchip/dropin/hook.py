@@ -1,29 +1,68 @@
 """Puts offchip where coremltools looks for the Core ML framework."""
 
+import importlib
+import importlib.machinery
+import importlib.util
 import sys
 from types import ModuleType
 from typing import Any
 
-from offchip.dropin.proxy import ModelProxy
+from offchip.dropin.proxy import AssetProxy, CPUProxy, ModelProxy
+from offchip.errors import InputError, listed
+from offchip.model import load
+from offchip.options import Options
 
 _NATIVE = "coremltools.libcoremlpython"
-_EMPTY = (
-    "ModelAsset",
-    "ComputePlan",
-    *(f"{d}ComputeDevice" for d in ("CPU", "GPU", "NeuralEngine")),
-)
-_PROXIES = {"_MLModelProxy": ModelProxy} | {f"_ML{n}Proxy": type(n, (), {}) for n in _EMPTY}
+_MACOS = (26, 0)  # the version whose models coremltools is told that it can run
+_ABSENT = ("_MLComputePlanProxy", "_MLGPUComputeDeviceProxy", "_MLNeuralEngineComputeDeviceProxy")
+
+_stand_in = ModuleType(_NATIVE)
+_PROXIES = {name: type(name, (), {}) for name in _ABSENT} | {
+    "_MLModelProxy": ModelProxy,
+    "_MLModelAssetProxy": AssetProxy,
+    "_MLCPUComputeDeviceProxy": CPUProxy,
+}
+vars(_stand_in).update(_PROXIES)
 
 
-def patch_coremltools(**load_options: Any) -> None:
-    """Make coremltools' `predict` run on offchip."""
-    ModelProxy.options = {"precision": "declared", "cache": False} | load_options
-    native = sys.modules[_NATIVE] = ModuleType(_NATIVE)
-    vars(native).update(_PROXIES)
-    from coremltools.models import _compiled_model, model, utils
+def patch_coremltools(*, force: bool = False, **load_options: Any) -> None:
+    """Make coremltools predict with offchip, for every `MLModel` made from now on.
 
-    for module in (model, _compiled_model):
-        vars(module).update(_PROXIES)
-    for module in (model, _compiled_model, utils):
-        module._macos_version = lambda: (26, 0)
-    model._is_macos = lambda: True
+    Call it before or after importing coremltools. A later call replaces the options.
+
+    Args:
+        force: Whether to take over even where the real Core ML framework is present.
+        load_options: As for `load`, but `precision` is "declared" and `cache` is off by default.
+    """
+    options = _checked(load_options)
+    if not force and sys.modules.get(_NATIVE) is not _stand_in and _has_framework():
+        return
+    ModelProxy.options = options
+    sys.modules[_NATIVE] = _stand_in
+    # These modules import the proxies and the system's version by value.
+    for name in ("model", "_compiled_model", "compute_plan", "compute_device", "utils"):
+        names = vars(importlib.import_module(f"coremltools.models.{name}"))
+        replacements = _PROXIES | {"_macos_version": lambda: _MACOS}
+        if name == "model":  # elsewhere, it guards things that do need a Mac
+            replacements["_is_macos"] = lambda: True
+        names.update({key: value for key, value in replacements.items() if key in names})
+
+
+def _checked(given: dict[str, Any]) -> dict[str, Any]:
+    from offchip.engines.ort import checked_providers
+
+    defaults = dict(load.__kwdefaults__ or {}, precision="declared", cache=False)
+    allowed = [name for name in defaults if name != "function"]  # each MLModel names its own
+    if unknown := [name for name in given if name not in allowed]:
+        raise InputError(
+            f"patch_coremltools() has no option {listed(unknown)}, only {listed(allowed)}."
+        )
+    options = defaults | given
+    Options(**options | {"providers": checked_providers(options["providers"])})
+    return options
+
+
+def _has_framework() -> bool:
+    package = importlib.util.find_spec("coremltools")
+    folders = package.submodule_search_locations if package else None
+    return importlib.machinery.PathFinder.find_spec(_NATIVE, folders or []) is not None
