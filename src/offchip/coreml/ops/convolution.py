@@ -1,10 +1,11 @@
-"""Convolutions, and the padding rules that they share with pooling."""
+"""Convolutions."""
+
+import numpy as np
 
 from offchip.coreml.ops.registry import Ints, lowering
+from offchip.coreml.ops.windows import custom_pads, halved, padded, padding, per_axis
 from offchip.graph.builder import Builder
-from offchip.graph.value import Value
-
-_PAD_TYPES = ("valid", "custom", "same", "same_lower")
+from offchip.graph.value import Dim, Value
 
 
 @lowering("conv")
@@ -19,10 +20,41 @@ def conv(
     dilations: Ints | None = None,
     groups: int = 1,
 ) -> Value:
-    strides, dilations = _per_axis(x, strides), _per_axis(x, dilations)
-    _check_channels(x, _sizes(weight)[1] * groups)
-    x, pads = padded(g, x, _spans(weight, dilations), strides, pad_type, pad)
-    return g.Conv(x, weight, bias, strides=strides, dilations=dilations, group=groups, pads=pads)
+    strides, dilations = per_axis(x, "strides", strides), per_axis(x, "dilations", dilations)
+    per_group = weight.dims[1]
+    _check_shapes(
+        x, weight, groups, per_group * groups if isinstance(per_group, int) else per_group
+    )
+    pads = padding(g, x, _spans(g, weight, dilations), strides, pad_type, pad)
+    layout = {"strides": strides, "dilations": dilations, "group": groups}
+    if pads.known is None or 0 in x.dims[2:]:  # Conv fails on an empty axis, padded or not
+        return g.Conv(padded(g, x, pads), weight, bias, **layout)
+    return g.Conv(x, weight, bias, pads=pads.known.tolist(), **layout)
+
+
+@lowering("conv_quantized")
+def conv_quantized(
+    g: Builder,
+    x: Value,
+    weight: Value,
+    quantization_type: str,
+    quant_scale: Value,
+    quant_bias: Value,
+    bias: Value | None = None,
+    nbits: int = 8,
+    strides: Ints | None = None,
+    pad_type: str = "valid",
+    pad: Ints | None = None,
+    dilations: Ints | None = None,
+    groups: int = 1,
+) -> Value:
+    """The scale and offset are for the whole weight, or for each output channel."""
+    if quantization_type != "linear":  # the op has no argument that could hold a table
+        raise NotImplementedError(f"the quantization_type {quantization_type!r}")
+    scale, offset = (_per_channel(g, q, weight.rank) for q in (quant_scale, quant_bias))
+    weight = g.cast(weight, np.float32) * scale + offset
+    bias = bias and g.cast(bias, np.float32)
+    return conv(g, x, weight, bias, strides, pad_type, pad, dilations, groups)
 
 
 @lowering("conv_transpose")
@@ -38,78 +70,44 @@ def conv_transpose(
     dilations: Ints | None = None,
     groups: int = 1,
 ) -> Value:
-    strides, dilations = _per_axis(x, strides), _per_axis(x, dilations)
-    _check_channels(x, _sizes(weight)[0])
-    custom = _custom(x, pad_type, pad)
-    begins, ends = [], []  # how much to crop from the whole result; a negative end extends it
-    for axis, (span, stride) in enumerate(zip(_spans(weight, dilations), strides, strict=True)):
-        size, begin = x.dims[2 + axis], custom[2 * axis]
-        total = span - stride if pad_type.startswith("same") else begin + custom[2 * axis + 1]
-        if output_shape is not None and isinstance(size, int):
-            total = (size - 1) * stride + span - output_shape[axis - len(strides)]
-        if pad_type.startswith("same"):
-            begin = max(total + (pad_type == "same_lower"), 0) // 2
-        begins.append(begin)
-        ends.append(total - begin)
-    return g.ConvTranspose(
-        x,
-        weight,
-        bias,
-        strides=strides,
-        dilations=dilations,
-        group=groups,
-        pads=begins + [max(end, 0) for end in ends],
-        output_padding=[max(-end, 0) for end in ends],
-    )
+    """Padding crops the whole result. `output_shape` moves its end, and may extend it."""
+    strides, dilations = per_axis(x, "strides", strides), per_axis(x, "dilations", dilations)
+    _check_shapes(x, weight, groups, weight.dims[0])
+    count, same = len(strides), pad_type.startswith("same")
+    custom, spans = custom_pads(x, pad_type, pad), g.vector(*_spans(g, weight, dilations))
+    begins = g.constant(custom[:count], np.int64)
+    if output_shape is not None:
+        total = (g.Shape(x, start=2) - 1) * strides + spans - output_shape[-count:]
+    else:
+        total = spans - strides if same else begins + custom[count:]
+    if same:
+        begins = halved(g.Max(total, 0), pad_type)
+    crops = g.vector(begins, total - begins)
+
+    layout = {"strides": strides, "dilations": dilations, "group": groups}
+    if (known := crops.known) is not None and (-known[count:] < strides).all():
+        pads, extension = np.maximum(known, 0).tolist(), np.maximum(-known[count:], 0).tolist()
+        return g.ConvTranspose(x, weight, bias, pads=pads, output_padding=extension, **layout)
+    whole = g.ConvTranspose(x, weight, **layout)
+    g.refine(whole, [None] * x.rank)
+    y = padded(g, whole, -crops)
+    return y if bias is None else y + _per_channel(g, bias, y.rank - 1)
 
 
-def padded(
-    g: Builder, x: Value, spans: Ints, strides: Ints, pad_type: str, pad: Ints | None
-) -> tuple[Value, list[int]]:
-    """The input of a window op and its ONNX `pads`. Padding that varies is applied here."""
-    custom = _custom(x, pad_type, pad)
-    if not pad_type.startswith("same"):
-        return x, [*custom[::2], *custom[1::2]]
-    totals = []
-    for axis, (span, stride) in enumerate(zip(spans, strides, strict=True), 2):
-        past_last_start = g.Mod(g.size(x, axis) - 1, stride) if stride > 1 else g.vector(0)
-        totals.append(g.Max(span - 1 - past_last_start, 0))
-    total = g.vector(*totals)
-    begins = (total + int(pad_type == "same_lower")) / 2
-    pads = g.vector(begins, total - begins)
-    if pads.known is not None:
-        return x, pads.known.tolist()
-    return g.Pad(x, pads, None, range(2, x.rank)), [0] * (2 * len(spans))
+def _spans(g: Builder, weight: Value, dilations: Ints) -> list[Value | int]:
+    """How far the kernel reaches along each axis."""
+    sizes = [k if isinstance(k, int) else g.size(weight, a) for a, k in enumerate(weight.dims)]
+    return [(k - 1) * d + 1 for k, d in zip(sizes[2:], dilations, strict=True)]
 
 
-def _custom(x: Value, pad_type: str, pad: Ints | None) -> Ints:
-    if pad_type not in _PAD_TYPES:
-        raise ValueError(f"there is no pad_type {pad_type!r}")
-    count = 2 * (x.rank - 2)
-    if pad_type != "custom" or pad is None:
-        return [0] * count
-    if len(pad) != count or min(pad) < 0:
-        raise ValueError(f"'pad' must be {count} numbers, none negative, not {list(pad)}")
-    return pad
+def _per_channel(g: Builder, values: Value, rank: int) -> Value:
+    return g.reshape(values, [-1, *[1] * (rank - 1)])
 
 
-def _per_axis(x: Value, values: Ints | None) -> Ints:
-    count = x.rank - 2
-    if values is not None and (len(values) != count or min(values) < 1):
-        raise ValueError(f"{count} spatial axes need as many positive numbers, not {list(values)}")
-    return values or [1] * count
-
-
-def _sizes(weight: Value) -> tuple[int, ...]:
-    if weight.static_shape is None:
-        raise NotImplementedError("a weight of flexible shape")
-    return weight.static_shape
-
-
-def _spans(weight: Value, dilations: Ints) -> list[int]:
-    return [(k - 1) * d + 1 for k, d in zip(_sizes(weight)[2:], dilations, strict=True)]
-
-
-def _check_channels(x: Value, expected: int) -> None:
-    if isinstance(x.dims[1], int) and x.dims[1] != expected:
-        raise ValueError(f"its input has {x.dims[1]} channels, but its weight takes {expected}")
+def _check_shapes(x: Value, weight: Value, groups: int, channels: Dim) -> None:
+    if weight.rank != x.rank:
+        raise ValueError(f"a weight of {list(weight.dims)} does not fit an input of {list(x.dims)}")
+    if groups < 1 or (isinstance(weight.dims[0], int) and weight.dims[0] % groups):
+        raise ValueError(f"a weight of {list(weight.dims)} does not divide into {groups} groups")
+    if isinstance(x.dims[1], int) and isinstance(channels, int) and x.dims[1] != channels:
+        raise ValueError(f"its input has {x.dims[1]} channels, but its weight takes {channels}")
