@@ -3,6 +3,7 @@
 from offchip.coreml.ops.operands import axes_of, axis_of
 from offchip.coreml.ops.reduction import reduce_sum_square
 from offchip.coreml.ops.registry import Ints, lowering
+from offchip.coreml.ops.slicing import sliding_windows
 from offchip.graph.builder import Builder
 from offchip.graph.value import Value
 
@@ -60,13 +61,13 @@ def l2_norm(g: Builder, x: Value, epsilon: float = 1e-6) -> Value:
 def local_response_norm(
     g: Builder, x: Value, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Value:
-    """Spelled out, because ONNX Runtime's kernel takes only four axes and an odd size."""
+    """The window is centred. With an even size it is one short, as Apple's tests expect."""
     if size < 1:
         raise ValueError(f"the size must be positive, not {size}")
-    squares = g.Unsqueeze(x * x, [1])  # the channels become the first axis that is pooled
-    padded = g.Pad(squares, [size // 2, (size - 1) // 2], 0, [2])
-    mean = g.AveragePool(padded, kernel_shape=[size] + [1] * (x.rank - 2))
-    return x / g.Pow(g.Squeeze(mean, [1]) * alpha + k, beta)
+    reach = (size - 1) // 2
+    squares = g.Pad(x * x, [reach, reach], 0, [axis_of(x, 1)])
+    total = g.ReduceSum(sliding_windows(g, squares, 1, 2 * reach + 1), [2], keepdims=0)
+    return x / g.Pow(total * (alpha / size) + k, beta)
 
 
 def _per_channel(
