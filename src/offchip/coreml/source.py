@@ -35,7 +35,7 @@ class CoreMLSource:
     def lower(
         self, precision: Precision, shapes: Mapping[str, tuple[int, ...]] | None = None
     ) -> ir.Model:
-        classifier = self.model.classifier
+        classifier = self.model.classifiers.get(self.function.name)
         return lower(
             self.function,
             self.interface,
