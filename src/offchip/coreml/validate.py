@@ -1,6 +1,8 @@
 """Checks that a program makes sense as a whole, whichever file it came from."""
 
 from collections import ChainMap
+from heapq import nlargest
+from operator import eq
 
 from offchip.coreml.program import Block, Operation, Program, TensorType, Variable
 from offchip.coreml.scanner import brief
@@ -78,6 +80,10 @@ def _defined_twice(variable: Variable, where: str) -> ModelError:
 
 
 def _undefined(name: str, scope: Scope, where: str) -> ModelError:
-    recent = [known for known in list(scope)[-2000:] if len(known) <= 200]  # matching is slow
-    hint = did_you_mean(name[:200], recent)
+    def likeness(known: str) -> int:
+        return sum(map(eq, name, known)) + sum(map(eq, reversed(name), reversed(known)))
+
+    # Fuzzy matching is slow, so it gets only a few short candidates.
+    name = name[:200]
+    hint = did_you_mean(name, [known[:200] for known in nlargest(20, scope, key=likeness)])
     return ModelError(f"{where}: the name {brief(name)} is undefined at this point.{hint}")
