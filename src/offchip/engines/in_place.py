@@ -33,7 +33,7 @@ def update_in_place(model: ir.Model) -> dict[ir.Value, list[ir.Value]]:
         if scatters is not None and all(_put_after_readers(g, node) for node in scatters):
             graph.outputs[position] = state
             shared[state] = [node.outputs[0] for node in scatters]
-    if shared:
+    if g.states:
         graph.outputs.extend(y for results in shared.values() for y in results)
         g.finish()
     return shared
