@@ -6,7 +6,6 @@ Only the second way imports onnx and the readers, which take over a second to lo
 from __future__ import annotations
 
 import json
-import os
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass
@@ -37,20 +36,20 @@ class Prepared:
 def from_path(path: Path, options: Options) -> Prepared:
     if not options.cache:
         return from_source(_read(path, options), options)
-    files = cache.digests(cache.model_files(path))
-    name = cache.key(os.path.realpath(path), files, options.shaping)
+    files = cache.digests(cache.model_files(path.absolute()))
+    name = cache.key(files, options.shaping)
     if entry := cache.find(name):
         with suppress(OSError, OffchipError):  # another process may have just evicted it
             return _open(entry, options, from_cache=True)
     source = _read(path, options)
-    beyond = cache.digests(file.absolute() for file in source.files if str(file) not in files)
+    beyond = cache.digests(f for f in map(Path.absolute, source.files) if str(f) not in files)
     try:
         folder = cache.draft()
         _write(source, folder, options)
     except OSError:
         return from_source(source, options)
-    unchanged = files == cache.digests(cache.model_files(path))
-    if entry := (unchanged and cache.publish(folder, name, beyond)) or None:
+    unchanged = files == cache.digests(cache.model_files(path.absolute()))
+    if unchanged and (entry := cache.publish(folder, name, beyond)):
         with suppress(OSError, OffchipError):
             return _open(entry, options)
         cache.discard(entry)

@@ -20,9 +20,10 @@ from pathlib import Path
 import platformdirs
 from blake3 import blake3
 
-from offchip.errors import InputError
+from offchip.errors import InputError, ModelError
 
 DEFAULT_LIMIT_GB = 10.0
+_MOST_FILES = 20_000
 _CHECKSUMS = "checksums.json"
 _ABANDONED_SECONDS = 3600
 # The folder may be shared with other files, so only names of these forms are ever removed.
@@ -53,16 +54,16 @@ def digests(files: Iterable[Path]) -> Digests:
 
 
 def model_files(path: Path) -> list[Path]:
-    """A single file, or all the files of a bundle."""
-    if not path.is_dir():
-        return [path]
-    found, seen = [], set()
-    for parent, folders, names in os.walk(path, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
-            folders.clear()
-        seen.add(real)
-        found += [Path(parent, name) for name in names]
-    return sorted(found)
+    """A single file, or those of a bundle. A link can make that endless, so the walk is bounded."""
+    files, pending = [], [path]
+    for item in pending:
+        try:
+            pending += sorted(item.iterdir())
+        except OSError:
+            files.append(item)
+        if len(pending) > _MOST_FILES:
+            raise ModelError(f"{path} holds over {_MOST_FILES:,} files, too many for a model.")
+    return files
 
 
 def key(*ingredients: object) -> str:
@@ -73,6 +74,8 @@ def key(*ingredients: object) -> str:
 def find(name: str) -> Path | None:
     """The entry, if it is there, intact, and made from files that are still the same."""
     entry = folder() / name
+    if not os.path.lexists(entry):
+        return None
     try:
         recorded = json.loads((entry / _CHECKSUMS).read_bytes())
         sound = recorded == _checksums(entry, digests(map(Path, recorded["sources"])))

@@ -15,11 +15,12 @@ from offchip.graph.rewrites.rules import rewrite
 # These save work on any runtime.
 GENERAL = [*views.RULES, *split_kernels.RULES, *summed_products.RULES]
 FOR_CPU = [
-    convolutions.pointwise_as_product,
-    convolutions.depthwise_as_2d,
+    convolutions.as_2d,
+    convolutions.activation_in_2d,
     convolutions.transposed_as_product,
+    convolutions.transposed_single_step,
+    slow_kernels.product_without_unit_batch,
     softplus.through_sigmoid,
-    slow_kernels.elu_through_exp,
     slow_kernels.replace_nan_only_if_any,
 ]
 

@@ -3,29 +3,25 @@
 import onnx_ir as ir
 
 from offchip.graph.builder import Builder
-from offchip.graph.rewrites.rules import attribute, operands, rule
+from offchip.graph.rewrites.rules import (
+    attribute,
+    attributes,
+    operands,
+    producer,
+    rule,
+    sole_producer,
+)
 from offchip.graph.value import Value
 
 
 @rule("Conv")
-def pointwise_as_product(g: Builder, node: ir.Node) -> Value | None:
-    """A 1x1 convolution over a sequence is a linear layer, whose weight is then packed ahead."""
-    x, weight, bias = [*operands(node), None][:3]
-    if not _is_plain(node, "strides", "group") or weight.weight is None or not _is_sequence(x):
-        return None
-    if set(weight.dims[2:]) != {1}:
-        return None
-    matrix = g.Transpose(g.reshape(weight, weight.dims[:2]), perm=[1, 0])
-    y = g.MatMul(g.Transpose(x, perm=[0, *range(2, x.rank), 1]), matrix)
-    return g.Transpose(y + bias if bias else y, perm=[0, x.rank - 1, *range(1, x.rank - 1)])
-
-
-@rule("Conv")
-def depthwise_as_2d(g: Builder, node: ir.Node) -> Value | None:
-    """Only two-dimensional convolutions reach the vectorised depthwise kernel."""
+def as_2d(g: Builder, node: ir.Node) -> Value | None:
+    """Only two-dimensional convolutions reach the blocked layout, which has the best kernels."""
     x, weight, bias = [*operands(node), None][:3]
     group = attribute(node, "group", 1)
-    if x.rank != 3 or group == 1 or weight.weight is None or weight.dims[:2] != (group, 1):
+    if x.rank != 3 or weight.weight is None:
+        return None
+    if group == 1 and weight.dims[2] != 1:
         return None
     if attribute(node, "auto_pad", "NOTSET") != "NOTSET":
         return None
@@ -40,6 +36,16 @@ def depthwise_as_2d(g: Builder, node: ir.Node) -> Value | None:
         dilations=[1, *attribute(node, "dilations", [1])],
     )
     return g.Squeeze(y, [2])
+
+
+@rule("Gelu", "Relu", "Sigmoid", "Tanh")
+def activation_in_2d(g: Builder, node: ir.Node) -> Value | None:
+    """An activation between two convolutions can stay in their layout."""
+    squeeze = sole_producer(operands(node)[0], "Squeeze")
+    if not squeeze or not producer(operands(squeeze)[0], "Conv"):
+        return None
+    x, *axes = operands(squeeze)
+    return g.Squeeze(g.node(node.op_type, [x], attributes(node))[0], *axes)
 
 
 @rule("ConvTranspose")
@@ -60,6 +66,18 @@ def transposed_as_product(g: Builder, node: ir.Node) -> Value | None:
     return g.Transpose(y, perm=[0, 2, 1])
 
 
+@rule("ConvTranspose")
+def transposed_single_step(g: Builder, node: ir.Node) -> Value | None:
+    """Depthwise and on one step, as when streaming, it only scales each channel's kernel."""
+    x, weight, bias = [*operands(node), None][:3]
+    if x.rank != 3 or x.dims[2] != 1 or not _is_plain(node, "dilations"):
+        return None
+    if weight.dims[:2] != (attribute(node, "group", 1), 1):
+        return None
+    y: Value = x * g.Squeeze(weight, [1])
+    return y + g.Unsqueeze(bias, [1]) if bias else y
+
+
 def _is_plain(node: ir.Node, *ones: str) -> bool:
     """Whether it has no padding, and these attributes are all 1."""
     padding = [*attribute(node, "pads", []), *attribute(node, "output_padding", [])]
@@ -70,8 +88,3 @@ def _is_plain(node: ir.Node, *ones: str) -> bool:
         and attribute(node, "output_shape") is None
         and all(set(v if isinstance(v, list) else [v]) == {1} for v in values)
     )
-
-
-def _is_sequence(x: Value) -> bool:
-    """Pictures are left to ONNX Runtime's blocked layout, which their other layers use."""
-    return sum(size != 1 for size in x.dims[2:]) <= 1

@@ -66,6 +66,10 @@ def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     return list(found.value) if isinstance(found.value, tuple | list) else found.value
 
 
+def attributes(node: ir.Node) -> dict[str, Any]:
+    return {name: attribute(node, name) for name in node.attributes}
+
+
 def producer(x: Value, *op_types: str) -> ir.Node | None:
     """The node that gives `x`, if it is of one of these types."""
     node = x.producer()

@@ -15,12 +15,16 @@ _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 @rule(*_RESHAPES)
 def reshape_once(g: Builder, node: ir.Node) -> Value | None:
     """Of reshapes in a row only the last matters, and none does if the shape ends as it began."""
-    x, y = operands(node)[0], result(node)
+    x: Value = operands(node)[0]
+    y = result(node)
     if x.dims == y.dims:
-        return x  # type: ignore[no-any-return]
-    if (inner := producer(x, *_RESHAPES)) and y.static_shape is not None:
-        return g.reshape(operands(inner)[0], y.static_shape)
-    return None
+        return x
+    if not (inner := producer(x, *_RESHAPES)):
+        return None
+    source: Value = operands(inner)[0]
+    if source.dims == y.dims:
+        return source
+    return None if y.static_shape is None else g.reshape(source, y.static_shape)
 
 
 @rule("Transpose")
