@@ -20,12 +20,12 @@ _NEWEST_SPECIFICATION = 10  # iOS 26
 
 
 @contextmanager
-def _as_core_ml() -> Iterator[None]:
+def _as_core_ml(preface: str = "") -> Iterator[None]:
     """coremltools and its users expect no error of the framework but RuntimeError."""
     try:
         yield
     except OffchipError as error:
-        raise RuntimeError(str(error)) from error
+        raise RuntimeError(f"{preface}{error}") from error
 
 
 class CPUProxy:
@@ -80,7 +80,9 @@ class ModelProxy:
     def predict(self, inputs: Mapping[str, Any], state: StateProxy | None = None) -> dict[str, Any]:
         model, start = self._loaded(), perf_counter_ns()
         feed = values.accepted(model.inputs, inputs)
-        outputs = model.predict(feed, state.state if state else None)
+        # The preface is Core ML's own, and callers look for it.
+        with _as_core_ml("Unable to compute the prediction using ML Program: "):
+            outputs = model.predict(feed, state.state if state else None)
         self._predict_time = perf_counter_ns() - start
         return {name: values.returned(model.outputs[name], y) for name, y in outputs.items()}
 
