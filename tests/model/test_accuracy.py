@@ -96,7 +96,10 @@ def test_basic_pitch_matches_its_onnx_twin(corpus):
     chord = sum(np.sin(2 * np.pi * hertz * seconds) for hertz in (220, 277.2, 329.6)) / 4
     audio = (chord + np.random.default_rng(0).normal(0, 0.01, chord.shape)).astype("f4")
     audio = audio.reshape(1, -1, 1)
-    twin = onnxruntime.InferenceSession(corpus / "basic-pitch/nmp.onnx")
+    # The logarithm of quiet bins is touchy: optimising the twin alone moves it by 1.3e-4.
+    as_written = onnxruntime.SessionOptions()
+    as_written.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    twin = onnxruntime.InferenceSession(corpus / "basic-pitch/nmp.onnx", as_written)
     names = [f"StatefulPartitionedCall:{i}" for i in range(3)]
     expected = twin.run(names, {twin.get_inputs()[0].name: audio})
     actual = offchip.load(corpus / "basic-pitch/nmp.mlpackage").predict({"input_2": audio})

@@ -28,7 +28,7 @@ def positive_constant(x: Value | None) -> int | None:
 
 
 def _operands(y: Value | None, op_type: str) -> tuple[Value | None, Value | None]:
-    node = y and y.producer()
+    node = None if y is None else y.producer()
     if node is None or node.op_type != op_type or node.attributes:
         return None, None
     left, right = (_uncast(x) if isinstance(x, Value) else None for x in node.inputs)

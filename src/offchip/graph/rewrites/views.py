@@ -1,7 +1,8 @@
-"""Fewer reshapes and transposes. The Neural Engine wants [N, C, 1, T], so models are full of them."""
+"""Fewer reshapes and transposes. The Neural Engine wants [N, C, 1, T], which takes many."""
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import onnx_ir as ir
 
@@ -59,7 +60,7 @@ def transpose_across_reshape(g: Builder, node: ir.Node) -> Value | None:
         return None
     # Cut the axes into the pieces that both shapes are made of, and follow those.
     edges = sorted({1, *_running_products(before), *_running_products(after)})
-    if any(high % low for low, high in zip(edges, edges[1:], strict=False)):
+    if any(high % low for low, high in pairwise(edges)):
         return None
     held_before, held_after = _pieces(before, edges), _pieces(after, edges)
     back = permutation(first)
