@@ -17,12 +17,13 @@ from offchip import __version__
 from offchip.cli import console
 from offchip.cli.bench import bench
 from offchip.cli.cache import cache
+from offchip.cli.check import check
 from offchip.cli.export import export
 from offchip.cli.inspect import inspect as inspect_
 from offchip.cli.run import run
 from offchip.errors import OffchipError
 
-COMMANDS = (inspect_, run, export, bench, cache)
+COMMANDS = (inspect_, run, export, bench, check, cache)
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 

@@ -1,0 +1,1 @@
+"""What is wrong with a model, and how far its results are from another's."""
