@@ -11,11 +11,13 @@ from offchip.files import StrPath, whole_file
 from offchip.graph.builder import Builder
 from offchip.graph.rewrites import tidy
 from offchip.graph.source import Source
+from offchip.graph.weight import reading_weights
 from offchip.spec import Interface, Precision, check_precision
 
 INLINE_BYTES = 2**31 - 2**26  # protobuf stops at 2 GB, and the nodes need room too
 
 
+@reading_weights()
 def export_onnx(source: Source, path: StrPath, precision: Precision = "float32") -> None:
     """Write `path`; weights that do not fit in it go to `<path>.data`."""
     check_precision(precision)

@@ -9,11 +9,13 @@ from offchip.engines.in_place import update_in_place
 from offchip.engines.ort import GRAPH, IN_PLACE, ORIGINS, WEIGHTS
 from offchip.graph.builder import origin_of
 from offchip.graph.rewrites import tidy, tune_for_cpu
+from offchip.graph.weight import reading_weights
 from offchip.origin import Origin
 
 _PAGE = 2**16  # weights that start on a page are mapped, not read; Windows' is the largest
 
 
+@reading_weights()
 def prepare(model: ir.Model, folder: Path, *, on_cpu: bool) -> None:
     tidy(model)
     if on_cpu:

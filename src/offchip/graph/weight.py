@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike
 
+from offchip.errors import OffchipError
 from offchip.spec import Array, working_dtype
 
 
@@ -52,3 +54,17 @@ class Weight(ir.LazyTensor):
     def numpy(self) -> Array:
         """The values in the working type, in whatever memory order they lie."""
         return np.asarray(self.stored(), self.dtype.numpy())
+
+
+@contextmanager
+def reading_weights() -> Iterator[None]:
+    """A faulty weight shows only when a graph is saved, and `onnx_ir` then wraps its error."""
+    try:
+        yield
+    except ir.serde.SerdeError as error:
+        cause: BaseException | None = error
+        while isinstance(cause, ir.serde.SerdeError):
+            cause = cause.__cause__
+        if isinstance(cause, OffchipError):
+            raise cause from None
+        raise
