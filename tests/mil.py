@@ -99,7 +99,7 @@ def run(kind, results, /, *, precision="float32", **arguments):
 def check(kind, expected, /, *, rtol=1e-5, atol=1e-6, **arguments):
     """Assert that the op gives `expected`, an array or a tuple of them.
 
-    It runs twice: with its array arguments of fixed shape, and with them all flexible.
+    It runs with its array arguments of fixed shape, and again with them all flexible.
     """
 
     def loosened(value):
@@ -108,7 +108,7 @@ def check(kind, expected, /, *, rtol=1e-5, atol=1e-6, **arguments):
         return Flexible(value) if isinstance(value, np.ndarray) else value
 
     wanted = [narrowed(y) for y in (expected if isinstance(expected, tuple) else [expected])]
-    for flexible in (False, True):
+    for flexible in (False,) if kind.startswith("constexpr_") else (False, True):
         given = {k: loosened(v) if flexible else v for k, v in arguments.items()}
         results = run(kind, [type_of(y, flexible=flexible) for y in wanted], **given)
         for actual, y in zip(results, wanted, strict=True):

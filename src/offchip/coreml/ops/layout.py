@@ -26,9 +26,9 @@ def reshape(g: Builder, call: Call, x: Value, shape: Value) -> Value:
     known, declared = shape.known, call.declared().shape
     if x.size == 0 and declared is not None and None not in declared:
         return g.constant(np.zeros([size or 0 for size in declared], x.element))
-    sizes = g.cast(shape, np.int64)
-    if (known is None or not known.all()) and shape.size and x.shape is not None:
-        own = g.vector(*[1] * (shape.size - x.rank), g.Shape(x, start=-shape.size))
+    sizes, rank = g.cast(shape, np.int64), shape.size or len(declared or ())
+    if (known is None or not known.all()) and rank and x.shape is not None:
+        own = g.vector(*[1] * (rank - x.rank), g.Shape(x, start=-rank))
         copied = g.Equal(sizes, 0)
         if known is None:  # a size computed for an empty input is a real zero
             copied = g.And(copied, g.Greater(g.Size(x), 0))
@@ -121,7 +121,8 @@ def split(
 
 @lowering("tile")
 def tile(g: Builder, x: Value, reps: Value) -> Value:
-    return g.Tile(x, reps)
+    """MIL allows no count below one. Older converters compute one for `expand`'s -1, "keep"."""
+    return g.Tile(x, g.Max(reps, 1))
 
 
 @lowering("pad")

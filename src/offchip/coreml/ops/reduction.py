@@ -113,12 +113,13 @@ def _from_front(x: Value, axis: int) -> int:
 
 
 def _summed(g: Builder, op_type: str, x: Value, axes: list[int], keep: bool) -> Value:
-    """A long sum over several axes takes the last of them first, to stay accurate."""
+    """A long sum over several axes takes them one at a time, to stay accurate."""
     long = [] if x.shape is None else [axis for axis in axes if x.dims[axis] != 1]
     terms = math.prod(n if isinstance(n := x.dims[axis], int) else _LONG_SUM for axis in long)
-    if is_float(x) and len(long) > 1 and terms >= _LONG_SUM:
-        x = g.node(op_type, [x, long[-1:]])[0]
-        op_type = op_type if op_type == "ReduceMean" else "ReduceSum"
+    if is_float(x) and terms >= _LONG_SUM:
+        for axis in reversed(long[1:]):
+            (x,) = g.node(op_type, [x, [axis]])
+            op_type = op_type if op_type == "ReduceMean" else "ReduceSum"
     return g.node(op_type, [x, axes], {"keepdims": keep})[0]
 
 

@@ -191,4 +191,6 @@ def _grid(g: Builder, runs: list[Value]) -> Value:
     """Every combination of one position from each run, with the coordinates on a last axis."""
     shape = g.vector(*(g.size(run, 0) for run in runs), 1)
     planes = [g.Expand(along(g, run, a, len(runs) + 1), shape) for a, run in enumerate(runs)]
-    return g.Concat(*planes, axis=-1)
+    grid = g.Concat(*planes, axis=-1)
+    g.refine(grid, [*(run.dims[0] for run in runs), len(runs)])
+    return grid
