@@ -68,7 +68,8 @@ def test_branches_within_a_loop_within_a_loop(runner):
                 bool even = equal(x = rest, y = int32(0));
                 int32 next = cond(pred = even)
                     { int32 half = floor_div(x = k, y = int32(2)); } -> (half)
-                    { int32 t = mul(x = k, y = int32(3)); int32 u = add(x = t, y = int32(1)); } -> (u);
+                    { int32 t = mul(x = k, y = int32(3));
+                      int32 u = add(x = t, y = int32(1)); } -> (u);
                 int32 more = add(x = steps, y = int32(1));
             } -> (next, more);"""
     body = counting_loop("n", "int32", "int32(0)", step)

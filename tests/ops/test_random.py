@@ -8,8 +8,9 @@ VECTOR = f"tensor<fp32, [{COUNT}]>"
 
 
 def two_draws(kind, seeds, count=COUNT, **options):
+    shape = literal([count])
     body = "\n".join(
-        f"tensor<fp32, [{count}]> {name} = {kind}(shape = {literal([count])}, seed = int32({seed}));"
+        f"tensor<fp32, [{count}]> {name} = {kind}(shape = {shape}, seed = int32({seed}));"
         for name, seed in zip("ab", seeds, strict=True)
     )
     return load(program("", body, "a, b"), **options)

@@ -113,9 +113,10 @@ def test_an_lstm_of_no_steps_keeps_its_state(clip):
     check("lstm", (normal(0, BATCH, HIDDEN), h, c), output_sequence=True, clip=clip, **arguments)
 
 
+@pytest.mark.parametrize(("steps", "batch"), [(0, BATCH), (STEPS, 0)])
 @pytest.mark.parametrize(("kind", "gates"), [("rnn", 1), ("gru", 3)])
-def test_other_layers_of_no_steps_keep_theirs(kind, gates):
-    x, h = normal(0, BATCH, FEATURES), normal(BATCH, HIDDEN)
+def test_an_empty_input_leaves_the_state_as_it_was(kind, gates, steps, batch):
+    x, h = normal(steps, batch, FEATURES), normal(batch, HIDDEN)
     check(kind, (h[None], h), x=x, initial_h=h, **constants(cell(gates)))
 
 

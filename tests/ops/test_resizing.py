@@ -121,6 +121,7 @@ def sampler(sampling, padding, align_corners, coordinates="normalized_minus_one_
 )
 def test_resample_is_pytorchs(sampling, height, padding, torch_padding, align_corners):
     x, points = normal(2, 3, height, 5), 2 * normal(2, 6, 7, 2)
+    points[1] = points[1].round()  # ties, for "nearest"
     shifted = torch.tensor(x - 3), torch.tensor(points)
     y = F.grid_sample(*shifted, sampling, torch_padding, align_corners).numpy() + 3
     modes = sampler(sampling, padding, align_corners, value=3.0)

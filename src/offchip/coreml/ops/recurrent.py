@@ -192,8 +192,6 @@ def _layer(
     """ONNX's layer, run forwards and without its axis of directions: all steps, then the states."""
     w, r, b, *peephole = (v and g.Unsqueeze(v, [0]) for v in weights)
     assert r is not None
-    if x.dims[0] == 0:
-        return [g.Slice(g.Unsqueeze(states[0], [0]), [0], [0]), *states]
     alphas, betas = ([a.constants[i] for a in activations if a.constants] for i in (0, 1))
     attributes |= {
         "hidden_size": r.dims[-1],
@@ -201,13 +199,24 @@ def _layer(
         "activation_alpha": alphas or None,
         "activation_beta": betas or None,
     }
-    operands = [x, w, r, b, None, *(g.Unsqueeze(state, [0]) for state in states), *peephole]
-    y, *last = g.node(op_type, operands, attributes, results=1 + len(states))
-    last = [g.Squeeze(state, [0]) for state in last]
-    if isinstance(x.dims[0], str):  # after no steps, the engine's states are zeros
-        no_steps = g.Equal(g.size(x, 0), 0)
-        last = [g.Where(no_steps, *pair) for pair in zip(states, last, strict=True)]
-    return [g.Squeeze(y, [1]), *last]
+
+    def run(x: Value, states: Sequence[Value]) -> list[Value]:
+        operands = [x, w, r, b, None, *(g.Unsqueeze(state, [0]) for state in states), *peephole]
+        y, *last = g.node(op_type, operands, attributes, results=1 + len(states))
+        return [g.Squeeze(y, [1]), *(g.Squeeze(state, [0]) for state in last)]
+
+    steps, batch = g.size(x, 0), g.size(x, 1)
+    if steps.known and batch.known:
+        return run(x, states)
+
+    # An empty input ends ONNX Runtime's process, so each axis that might be empty gets a row.
+    def filled(v: Value, *sizes: Value) -> Value:
+        missing = g.Max(1 - g.vector(*sizes), 0)
+        return g.Pad(v, g.vector(*[0] * v.rank, missing, 0))
+
+    y, *last = run(filled(x, steps, batch), [filled(state, batch) for state in states])
+    kept = (g.Where(g.Equal(steps, 0), *pair) for pair in zip(states, last, strict=True))
+    return [g.Slice(y, [0, 0], g.vector(steps, batch)), *kept]
 
 
 def _activation(name: str) -> _Activation:

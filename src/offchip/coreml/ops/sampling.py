@@ -185,8 +185,7 @@ def _taps(
     g: Builder, points: Value, size: Value, sampling_mode: str, padding_mode: str
 ) -> list[tuple[Value, Value]]:
     """The pixels that make up each point along one axis, with their weights."""
-    if padding_mode in ("constant", "border"):  # so that an infinite point is only a far one
-        points = g.Max(g.Min(points, size), -1)
+    points = _folded(g, points, size, padding_mode)
     if sampling_mode == "nearest":
         taps = [(g.Round(points), points * 0 + 1)]
     elif sampling_mode == "bilinear":
@@ -194,27 +193,31 @@ def _taps(
         taps = [(below, 1 - (points - below)), (below + 1, points - below)]
     else:
         raise ValueError(f"there is no sampling_mode {sampling_mode!r}")
-    return [(_pixel(g, whole, size, padding_mode), weight) for whole, weight in taps]
+
+    def index(pixel: Value) -> Value:
+        # For "constant", the image has gained a border of the padding value.
+        pixel = g.Min(pixel, size) + 1 if padding_mode == "constant" else g.Min(pixel, size - 1)
+        return g.cast(g.Where(g.IsNaN(pixel), 0, pixel), np.int64)  # the weight carries a NaN on
+
+    return [(index(pixel), weight) for pixel, weight in taps]
 
 
-def _pixel(g: Builder, whole: Value, size: Value, padding_mode: str) -> Value:
-    """The index that holds a pixel's value, whether or not the pixel is in the image."""
+def _folded(g: Builder, points: Value, size: Value, padding_mode: str) -> Value:
+    """Points in the image, or just outside for "constant", that have the same values."""
 
     def mirrored(distance: Value, period: Value) -> Value:
         phase = g.Mod(g.Abs(distance), period, fmod=1)
         return g.Min(phase, period - phase)
 
-    if padding_mode == "constant":  # the image has gained a border of the padding value
-        index = g.Min(whole + 1, size + 1)
-    elif padding_mode == "border":
-        index = g.Min(g.Max(whole, 0), size - 1)
-    elif padding_mode == "reflection":
-        index = mirrored(whole, g.Max(2 * size - 2, 1))
+    if padding_mode == "constant":
+        return g.Max(g.Min(points, size), -1)
+    if padding_mode == "reflection":
+        points = mirrored(points, g.Max(2 * size - 2, 1))
     elif padding_mode == "symmetric":
-        index = g.Min(mirrored(whole + 0.5, 2 * size), size - 1)
-    else:
+        points = mirrored(points + 0.5, 2 * size) - 0.5
+    elif padding_mode != "border":
         raise ValueError(f"there is no padding_mode {padding_mode!r}")
-    return g.cast(g.Where(g.IsNaN(index), 0, index), np.int64)  # its weight carries the NaN on
+    return g.Max(g.Min(points, size - 1), 0)
 
 
 def _in_pixels(points: Value, size: Value, coordinates_mode: str, align_corners: bool) -> Value:
