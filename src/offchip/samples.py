@@ -18,6 +18,8 @@ Shapes = Mapping[str, tuple[int, ...]]
 _LENGTH_WORDS = {"len", "lens", "length", "lengths"}
 _POSITION_WORDS = {"pos", "position", "positions"}
 _PADDING_WORDS = {"pad", "padding"}
+_SOUND_WORDS = {"audio", "pcm", "signal", "wav", "waveform"}
+_SOUND_SAMPLES = 16_000
 
 
 def made_up(interface: Interface, shapes: Shapes | None = None, seed: int = 0) -> dict[str, Array]:
@@ -69,7 +71,15 @@ def _likely_size(spec: Spec, axis: int, others: list[tuple[Spec, tuple[int, ...]
             f"cannot tell whether axis {axis} of input {spec.name!r} {show_shape(spec.shape)} "
             f"should be {' or '.join(map(str, sizes))}. Give its shape with --shape."
         )
-    return sizes[0] if sizes else usual_shape(spec)[axis]
+    return sizes[0] if sizes else _own_size(spec, axis)
+
+
+def _own_size(spec: Spec, axis: int) -> int:
+    """The default size, but for a sound of one sample: no front end has a window that short."""
+    *others, last = usual = usual_shape(spec)
+    if axis == len(others) and last == 1 and spec.ranges and _words(spec.name) & _SOUND_WORDS:
+        return min(spec.ranges[axis][1] or _SOUND_SAMPLES, _SOUND_SAMPLES)
+    return usual[axis]
 
 
 def _limits(spec: Spec, axis: int) -> object:

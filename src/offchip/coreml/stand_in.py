@@ -15,6 +15,8 @@ from offchip.spec import Array
 _POSITIVE = {"variance", "gamma"}
 _CODES = {"data", "quantized_data", "nonzero_data", "indices", "indices_nonzero_data"}
 _MASKS = {"mask", "data_mask", "indices_mask"}
+_NEEDS_POSITIVE = {"log", "rsqrt", "sqrt"}
+_KEEPS_SIGN = {"add", "cast", "expand_dims", "reshape", "squeeze", "transpose"}
 
 
 class StandIns:
@@ -68,7 +70,17 @@ class StandIns:
         fan_in = math.prod(size or 1 for size in sizes[1:]) if len(sizes) > 1 else 400
         if role == "scale":
             return rng.uniform(0.5, 1, shape) / (64 * math.sqrt(fan_in))
-        return rng.standard_normal(shape, np.float32) * np.float32(fan_in**-0.5)
+        values = rng.standard_normal(shape, np.float32) * np.float32(fan_in**-0.5)
+        return np.abs(values) if self._must_be_positive(user) else values
+
+    def _must_be_positive(self, operation: Operation) -> bool:
+        """Whether a logarithm or a root is taken of the op's result, as of a filter bank's."""
+        for _ in range(8):  # names can repeat across blocks, so the walk needs a bound
+            if not operation.outputs or (use := self._uses.get(operation.outputs[0].name)) is None:
+                return False
+            if (operation := use[0]).kind not in _KEEPS_SIGN:
+                break
+        return operation.kind in _NEEDS_POSITIVE
 
     def _mask(
         self, rng: np.random.Generator, kind: TensorType, shape: tuple[int, ...], user: Operation
