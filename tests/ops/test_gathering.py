@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from mil import Const, check, run
+from mil import Const, check, load, program, run
 
 from offchip import OffchipError
 
@@ -35,6 +35,20 @@ def test_an_index_out_of_range_is_refused(kind, index, validate, given):
     indices = given([[index]] if kind == "gather_nd" else [index])
     with pytest.raises(OffchipError, match=f"{kind} 'out0'"):
         run(kind, "tensor<fp32, [1]>", x=np.ones(3), indices=indices, validate_indices=validate)
+
+
+def test_a_computed_range_of_indices_is_not_a_slice():
+    body = """tensor<int32, [?]> indices = range_1d(start = start, end = end, step = step);
+        tensor<fp32, [?]> y = gather(x = x, indices = indices);"""
+    model = load(program("tensor<fp32, [3]> x, int32 start, int32 end, int32 step", body))
+
+    def gathered(start, end, step):
+        return model.predict({"x": [5, 6, 7], "start": start, "end": end, "step": step})["y"]
+
+    assert gathered(2, -1, -1).tolist() == [7, 6, 5]
+    assert gathered(-1, 2, 1).tolist() == [7, 5, 6]
+    with pytest.raises(OffchipError, match="gather 'y'"):
+        gathered(0, 4, 1)
 
 
 def test_reverse_sequence_on_any_two_axes():
