@@ -6,7 +6,7 @@ import math
 from collections import ChainMap
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import onnx_ir as ir
@@ -42,6 +42,15 @@ _ELEMENT_KINDS: dict[Any, str] = {int: "iuf", float: "iufV", bool: "b", str: "O"
 _SEQUENCES: dict[Any, type] = {Ints: int, Bools: bool, Floats: float}
 
 
+class Watcher(Protocol):
+    """Sees each op as it is lowered, and may add to the graph. The scope maps names to values."""
+
+    def before(self, scope: Scope, operation: Operation, arguments: dict[str, Any]) -> None:
+        """The lowering gets `arguments` as this leaves them."""
+
+    def after(self, scope: Scope, operation: Operation) -> None: ...
+
+
 def lower(
     function: Function,
     interface: Interface,
@@ -51,6 +60,7 @@ def lower(
     precision: Precision,
     scores: str | None = None,
     shapes: Mapping[str, tuple[int, ...]] | None = None,
+    watcher: Watcher | None = None,
 ) -> ir.Model:
     """The function as a graph, whose inputs and outputs are the interface's, in order.
 
@@ -59,7 +69,7 @@ def lower(
     """
     _refuse_unsupported(function, file)
     g = Builder(function.name)
-    scope = Scope(g, function.opset, precision, file, read_blob)
+    scope = Scope(g, function.opset, precision, file, read_blob, watcher)
     for name, spec in interface.inputs.items():
         value = g.input(name, working_dtype(spec.dtype), (shapes or {}).get(name, spec.shape))
         scope.names[name] = g.rounded(value, spec.dtype) if precision == "declared" else value
@@ -71,7 +81,8 @@ def lower(
             state.fits = spec.dtype
     scope.run(function.body)
     g.origin = None
-    given = {x.name: x for x in g.graph.inputs if isinstance(x, Value)}
+    made = {result.name for op in function.body.operations for result in op.outputs}
+    given = {x.name: x for x in g.graph.inputs if isinstance(x, Value) and x.name not in made}
     for name, spec in interface.outputs.items():
         if spec.kind == "tensor":
             g.output(name, given.get(name) or scope.value(name))
@@ -123,6 +134,7 @@ class Scope:
     precision: Precision
     file: str
     read_blob: BlobReader
+    watcher: Watcher | None = None
     names: MutableMapping[str, Value | Weight] = field(default_factory=dict)
     states: dict[str, TensorType] = field(default_factory=dict)
     types: MutableMapping[str, Type] = field(default_factory=dict)  # as the program declares them
@@ -163,7 +175,10 @@ class Scope:
     def _lower(self, operation: Operation) -> None:
         self.g.origin = origin(operation)
         lowering = registry.find(operation.kind, self.opset)
-        returned = lowering.function(self.g, **self._arguments(operation, lowering))
+        arguments = self._arguments(operation, lowering)
+        if self.watcher:
+            self.watcher.before(self, operation, arguments)
+        returned = lowering.function(self.g, **arguments)
         if returned is None:  # the op has only an effect
             return
         results = returned if isinstance(returned, list | tuple) else [returned]
@@ -171,6 +186,8 @@ class Scope:
             raise ValueError(f"it gives {len(results)} results, not {len(operation.outputs)}")
         for variable, result in zip(operation.outputs, results, strict=True):
             self.bind(variable, result)
+        if self.watcher:
+            self.watcher.after(self, operation)
 
     def _arguments(self, operation: Operation, lowering: registry.Lowering) -> dict[str, Any]:
         parameters = lowering.parameters

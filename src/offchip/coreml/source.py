@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from offchip.coreml.lower import lower, place
+from offchip.coreml.lower import Watcher, lower, place
 from offchip.coreml.program import DTYPES, Blob, Operation, TensorType
 from offchip.coreml.read import CoreMLModel
 from offchip.coreml.stand_in import StandIns
@@ -33,7 +33,10 @@ class CoreMLSource:
         return self.model.weights.files(self.model.program)
 
     def lower(
-        self, precision: Precision, shapes: Mapping[str, tuple[int, ...]] | None = None
+        self,
+        precision: Precision,
+        shapes: Mapping[str, tuple[int, ...]] | None = None,
+        watcher: Watcher | None = None,
     ) -> ir.Model:
         classifier = self.model.classifiers.get(self.function.name)
         return lower(
@@ -44,6 +47,7 @@ class CoreMLSource:
             precision=precision,
             scores=classifier.scores if classifier else None,
             shapes=shapes,
+            watcher=watcher,
         )
 
     @cached_property

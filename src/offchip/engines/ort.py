@@ -29,7 +29,16 @@ _SILENT = 4  # errors come back as exceptions, so the log would only repeat them
 class OrtEngine:
     name = "onnxruntime"
 
-    def __init__(self, folder: Path, threads: int | None, providers: Sequence[Provider]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        threads: int | None,
+        providers: Sequence[Provider],
+        *,
+        literal: bool = False,
+    ) -> None:
+        """`literal` runs the nodes as they are written, and in that order."""
+        self._literal = literal
         self._folder, self._threads, self._providers = folder, threads, providers
         self._origins = [Origin(*o) for o in json.loads((folder / ORIGINS).read_bytes())]
         self._session = self._start()
@@ -85,6 +94,9 @@ class OrtEngine:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self._threads or _allowed_cores()
         options.log_severity_level = _SILENT
+        if self._literal:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         if profile_to is not None:
             options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
         try:

@@ -20,7 +20,12 @@ def prepare(model: ir.Model, folder: Path, *, on_cpu: bool) -> None:
     tidy(model)
     if on_cpu:
         tune_for_cpu(model)
-    shared = update_in_place(model) if on_cpu else {}
+    save(model, folder, update_in_place(model) if on_cpu else {})
+
+
+@reading_weights()
+def save(model: ir.Model, folder: Path, shared: dict[ir.Value, list[ir.Value]]) -> None:
+    """Write the graph as it is. `shared` has the results that update each state in place."""
     (folder / ORIGINS).write_text(json.dumps(_name_by_origin(model.graph)))
     names = {state.name: [y.name for y in results] for state, results in shared.items()}
     (folder / IN_PLACE).write_text(json.dumps(names))
