@@ -67,6 +67,7 @@ class Model:
         self._path, self._options = path, options
         self._address: StrPath = path
         self._engine, self._interface = ready.engine, ready.interface
+        self._engine_reason = ready.engine_reason
         self._ancestry, self._notes, self._from_cache = (
             ready.ancestry,
             ready.notes,

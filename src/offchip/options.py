@@ -9,7 +9,7 @@ from offchip.engines.base import Provider
 from offchip.errors import InputError, listed
 from offchip.spec import Precision, check_precision
 
-EngineName = Literal["auto", "onnxruntime"]
+EngineName = Literal["auto", "fused", "onnxruntime"]
 _MOST_THREADS = 1024
 
 
@@ -33,6 +33,10 @@ class Options:
             threads is None or (isinstance(threads, Integral) and 0 < int(threads) <= _MOST_THREADS)
         ):
             raise InputError(f"threads must be from 1 to {_MOST_THREADS}, not {threads!r}.")
+        if self.engine == "fused" and not self.on_cpu:
+            raise InputError(
+                "the fused engine runs on the CPU only, so it takes no other provider."
+            )
 
     @property
     def on_cpu(self) -> bool:

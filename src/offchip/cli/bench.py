@@ -78,6 +78,7 @@ def bench(
 
     facts = {
         "engine": model._engine.name,
+        "engine_reason": model._engine_reason,
         "precision": precision,
         "random_weights": random_weights and bool(model._notes),  # only if some were missing
         "from_cache": model._from_cache,
@@ -120,6 +121,7 @@ def _show(facts: dict[str, Any], flexible: list[str]) -> None:
     console.show_table(
         [
             ("engine", f"{facts['engine']}, precision {facts['precision']}"),
+            ("why", facts["engine_reason"]),
             *([("weights", "random stand-ins")] if facts["random_weights"] else []),
             ("inputs", inputs),
             *(("", f"{name} {show_shape(facts['shapes'][name])}") for name in flexible),

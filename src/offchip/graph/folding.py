@@ -109,7 +109,14 @@ def fold(
     if op_type == "Gather":  # its indices may be out of range, which the engine reports
         return None
     stored_dtype = weights[0].stored_dtype if moves else dtype
-    return Weight(compute, shape, stored_dtype, dtype=dtype, steps=steps)
+
+    def move(part: Array) -> Array:
+        others = (w.numpy() for w in weights[1:])
+        return np.asarray(_FOLDS[op_type](part, *others, **attributes)).reshape(shape)
+
+    source = weights[0].coded if moves else None
+    coded = None if source is None else lambda: source().moved(move)
+    return Weight(compute, shape, stored_dtype, dtype=dtype, steps=steps, coded=coded)
 
 
 def _only_grows(pad_inputs: list[Weight]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -15,11 +15,35 @@ from offchip.errors import OffchipError
 from offchip.spec import Array, working_dtype
 
 
+class Coded(NamedTuple):
+    """A compressed weight: `table[codes + offset]`, or else `(codes - offset) * scale`.
+
+    `offset` and `scale` are broadcast to the shape of `codes`, so all three can be moved alike.
+    """
+
+    codes: Array
+    scale: Array | None = None
+    offset: Array | None = None
+    table: Array | None = None
+
+    def moved(self, move: Callable[[Array], Array], *, codes: bool = True) -> Coded:
+        scale, offset = (None if x is None else move(x) for x in (self.scale, self.offset))
+        return Coded(move(self.codes) if codes else self.codes, scale, offset, self.table)
+
+    def decoded(self) -> Array:
+        """The values as float32, not rounded to any declared type."""
+        offset = 0 if self.offset is None else self.offset
+        if self.table is not None:
+            return np.asarray(self.table[self.codes.astype(np.intp) + offset], np.float32)
+        values: Array = self.codes.astype(np.float32) - offset
+        return np.asarray(values if self.scale is None else values * self.scale, np.float32)
+
+
 class Weight(ir.LazyTensor):
     """A constant, read or decoded anew each time that it is needed.
 
     `stored()` gives it as `stored_dtype`. To the graph it has the matching working type.
-    `steps` counts the deferred operations behind it.
+    `steps` counts the deferred operations behind it. If it is compressed, `coded()` gives it so.
     """
 
     def __init__(
@@ -30,8 +54,9 @@ class Weight(ir.LazyTensor):
         *,
         dtype: DTypeLike | None = None,
         steps: int = 0,
+        coded: Callable[[], Coded] | None = None,
     ) -> None:
-        self.stored = stored
+        self.stored, self.coded = stored, coded
         self.dims = shape
         self.stored_dtype: np.dtype[Any] = np.dtype(stored_dtype)
         self.steps = steps

@@ -1,6 +1,7 @@
 """Constants, plain and compressed. Each stays a lazy weight, rounded to its declared type."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from offchip.coreml.program import DTYPES
 from offchip.coreml.tensors import fixed_shape, from_bytes
 from offchip.errors import ModelError
 from offchip.graph.builder import Builder
-from offchip.graph.weight import Weight
+from offchip.graph.weight import Coded, Weight
 from offchip.spec import Array
+
+_T = TypeVar("_T")
 
 
 @lowering("const")
@@ -30,20 +33,22 @@ def affine_dequantize(
     shape = [1] * len(quantized_data.dims)
     shape[axis] = -1
 
-    def decode() -> Array:
-        offset, factor = (w.stored().reshape(shape) for w in (zero_point, scale))
-        return _shifted_and_scaled(quantized_data.stored(), factor, offset)
+    def parts() -> tuple[Array, Array, Array]:
+        factor, offset = (w.stored().reshape(shape) for w in (scale, zero_point))
+        return quantized_data.stored(), factor, offset
 
-    return _decoded(call, decode)
+    return _decoded(call, lambda: _shifted_and_scaled(*parts()), code=lambda: _scaled(*parts()))
 
 
 @lowering("constexpr_blockwise_shift_scale")
 def blockwise_shift_scale(
     g: Builder, call: Call, data: Weight, scale: Weight, offset: Weight | None = None
 ) -> Weight:
-    return _decoded(
-        call, lambda: _shifted_and_scaled(data.stored(), scale.stored(), _stored(offset))
-    )
+    def parts() -> tuple[Array, Array, Array | None]:
+        return data.stored(), scale.stored(), _stored(offset)
+
+    code = (lambda: _scaled(*parts())) if data.stored_dtype.kind in "iu" else None
+    return _decoded(call, lambda: _shifted_and_scaled(*parts()), code=code)
 
 
 @lowering("constexpr_lut_to_dense", since=16)
@@ -51,14 +56,25 @@ def packed_lut_to_dense(
     g: Builder, call: Call, indices: Weight, lut: Weight, shape: Ints
 ) -> Weight:
     bits = max(lut.size.bit_length() - 1, 1)
-    return _decoded(call, lambda: lut.stored()[_unpacked(indices, bits, shape)])
+    return _decoded(
+        call,
+        lambda: lut.stored()[_unpacked(indices, bits, shape)],
+        code=lambda: _palette(_unpacked(indices, bits, shape), lut.stored(), [1] * len(shape)),
+    )
 
 
 @lowering("constexpr_lut_to_dense", since=18)
 def lut_to_dense(
     g: Builder, call: Call, indices: Weight, lut: Weight, vector_axis: int | None = None
 ) -> Weight:
-    return _decoded(call, lambda: _looked_up(indices.stored(), lut.stored(), vector_axis))
+    def code() -> Coded:
+        return _palette(indices.stored(), lut.stored(), lut.dims[:-2])
+
+    return _decoded(
+        call,
+        lambda: _looked_up(indices.stored(), lut.stored(), vector_axis),
+        code=code if lut.dims[-1:] == (1,) else None,
+    )
 
 
 @lowering("constexpr_sparse_to_dense", since=16)
@@ -109,18 +125,51 @@ def lut_to_sparse(
     return _decoded(call, mask), _decoded(call, decode, index=1)
 
 
-def _decoded(call: Call, decode: Callable[[], Array], index: int = 0) -> Weight:
+def _decoded(
+    call: Call,
+    decode: Callable[[], Array],
+    index: int = 0,
+    code: Callable[[], Coded] | None = None,
+) -> Weight:
+    """`code` gives the compressed form, for an engine that can work from that."""
     declared, where = call.declared(index), call.scope.place(call.operation)
     shape, dtype = fixed_shape(declared), DTYPES[declared.dtype]
 
-    def checked() -> Array:
+    def checked(read: Callable[[], _T]) -> _T:
         try:
             with np.errstate(all="ignore"):
-                return decode().astype(dtype, copy=False).reshape(shape)
+                return read()
         except (ValueError, LookupError, TypeError, ZeroDivisionError) as error:
             raise ModelError(f"{where}: its operands do not fit together: {error}.") from error
 
-    return Weight(checked, shape, dtype)
+    def values() -> Array:
+        return checked(lambda: decode().astype(dtype, copy=False).reshape(shape))
+
+    def coded() -> Coded:
+        assert code is not None
+        return checked(lambda: code().moved(lambda part: part.reshape(shape)))
+
+    return Weight(values, shape, dtype, coded=coded if code and dtype.kind == "f" else None)
+
+
+def _scaled(data: Array, scale: Array, offset: Array | None) -> Coded:
+    shifts = None if offset is None or not offset.any() else _spread(offset, data)
+    return Coded(data, _spread(scale, data), shifts)
+
+
+def _palette(indices: Array, lut: Array, counts: Ints) -> Coded:
+    """`lut` has a table for each of `counts` blocks."""
+    tables = lut.reshape(*counts, -1)
+    if indices.size and not 0 <= indices.min() <= indices.max() < tables.shape[-1]:
+        raise ValueError("an index is past the end of the table")
+    starts = np.arange(0, lut.size, tables.shape[-1], np.int32).reshape(counts)
+    return Coded(indices, None, _spread(starts, indices), lut.ravel())
+
+
+def _spread(each: Array, data: Array) -> Array:
+    """From a value for each block of `data`, one for each element."""
+    blocks = _in_blocks(data, each.shape).shape
+    return np.broadcast_to(_in_blocks(each, each.shape), blocks).reshape(data.shape)
 
 
 def _stored(weight: Weight | None) -> Array | None:

@@ -1,0 +1,1 @@
+"""Generators of vector code, as LLVM assembly."""
