@@ -1,6 +1,5 @@
 """What a compiled bundle keeps beside its program: coremldata.bin, or else metadata.json."""
 
-import itertools
 import posixpath
 import struct
 from contextlib import suppress
@@ -13,8 +12,8 @@ from offchip.coreml.metadata import description_from_json
 from offchip.errors import ModelError, UnsupportedError
 from offchip.storage import Storage
 
-_CLASSIFIER = 403
-_STRING_LABELS, _INTEGER_LABELS = 100, 101
+CLASSIFIER = 403
+STRING_LABELS, INTEGER_LABELS = 100, 101
 
 
 class _Cursor:
@@ -56,7 +55,7 @@ class _CoreMLData:
 
 
 def compiled_description(storage: Storage, base: str) -> Description | None:
-    """The description of an ML Program, or None if the bundle has only the program."""
+    """The description of an ML Program or a pipeline, or None if the bundle has only the program."""
     binary, json = posixpath.join(base, "coremldata.bin"), posixpath.join(base, "metadata.json")
 
     def from_json() -> Description:
@@ -65,7 +64,7 @@ def compiled_description(storage: Storage, base: str) -> Description | None:
     if not storage.exists(binary):
         return from_json() if storage.exists(json) else None
     try:
-        return _description(_open(storage, base).rest)
+        return _description(_open(storage, base))
     except ModelError:
         with suppress(ModelError):
             return from_json()
@@ -73,14 +72,32 @@ def compiled_description(storage: Storage, base: str) -> Description | None:
 
 
 def compiled_kind(storage: Storage, base: str) -> UnsupportedError | None:
-    """Why a bundle has no model.mil, if that is because it is another kind of model."""
+    """Why a bundle has no model.mil, if that is because it is a kind that cannot be run."""
     origin = storage.shown(base)
     if storage.exists(posixpath.join(base, "model.espresso.net")):
         return kinds.espresso(origin)
-    stages = (_kind(storage, posixpath.join(base, f"model{n}")) for n in itertools.count())
-    found = [str(kind) for kind in itertools.takewhile(bool, stages)]
+    found = list(compiled_stages(storage, base).values())
     kind = _kind(storage, base) or ("pipeline" if found else None)
-    return None if kind in (None, "mlProgram") else kinds.unsupported(origin, str(kind), found)
+    if kind is None or (set(found) - {"pipeline"} if found else {kind}) <= kinds.RUNNABLE:
+        return None
+    return kinds.unsupported(origin, kind, found)
+
+
+def compiled_stages(storage: Storage, base: str) -> dict[str, str]:
+    """The folders of a pipeline's stages, in order, and the kind of each."""
+    stages: dict[str, str] = {}
+    while kind := _kind(storage, posixpath.join(base, name := f"model{len(stages)}")):
+        stages[name] = kind
+    return stages
+
+
+def compiled_spec(storage: Storage, base: str) -> bytes | None:
+    """The whole `Model` protobuf, for a kind that compiling leaves as it is."""
+    if _kind(storage, base) != "nonMaximumSuppression":
+        return None
+    rest = _open(storage, base).rest
+    spec = rest.take(rest.left)
+    return spec[8:] if int.from_bytes(spec[:8], "little") == len(spec) - 8 else spec
 
 
 def _kind(storage: Storage, base: str) -> str | None:
@@ -105,23 +122,24 @@ def _open(storage: Storage, base: str) -> _CoreMLData:
     return _CoreMLData(kind, tag, cursor)
 
 
-def _description(cursor: _Cursor) -> Description:
+def _description(data: _CoreMLData) -> Description:
+    cursor = data.rest
     message = proto.decode("ModelDescription", cursor.sized(), cursor.origin)
     description = description_from(message, cursor.origin)
     outputs = [spec for each in description.signatures.values() for spec in each.outputs]
     if not outputs:
         raise cursor.damaged()
-    if all(spec.kind == "tensor" for spec in outputs):
+    if data.kind != "mlProgram" or all(spec.kind == "tensor" for spec in outputs):
         return description
-    while cursor.number("<I4x") != _CLASSIFIER:  # each function has a trailer
+    while cursor.number("<I4x") != CLASSIFIER:  # each function has a trailer
         cursor.take(8)
     return replace(description, labels=_labels(cursor), scores=cursor.string())
 
 
 def _labels(cursor: _Cursor) -> Labels:
     kind, count = cursor.number("<Q"), cursor.number("<Q")
-    if kind == _STRING_LABELS:
+    if kind == STRING_LABELS:
         return tuple(cursor.string() for _ in range(count))
-    if kind == _INTEGER_LABELS:
+    if kind == INTEGER_LABELS:
         return tuple(cursor.number("<q") for _ in range(count))
     raise cursor.damaged()

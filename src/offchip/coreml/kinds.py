@@ -1,10 +1,11 @@
-"""Names for the kinds of Core ML model that are not ML Programs."""
+"""The kinds of Core ML model: which of them offchip runs, and what to say of the others."""
 
 from collections.abc import Iterator
 
 from offchip.coreml.proto import Message, schema
 from offchip.errors import ModelError, OffchipError, UnsupportedError
 
+RUNNABLE = {"mlProgram", "nonMaximumSuppression"}  # alone, or as the stages of a pipeline
 _REMEDY = (
     "offchip runs ML Programs: convert the source model again with "
     '`coremltools.convert(..., convert_to="mlprogram")`.'
@@ -34,15 +35,24 @@ def kind_numbered(number: int) -> str | None:
     return str(field.name) if field and field.containing_oneof else None
 
 
-def refusal(model: Message, origin: str) -> OffchipError:
-    """Why a `Model` protobuf that is not an ML Program cannot be read."""
+def stages_of(model: Message) -> list[Message]:
+    """The models of a pipeline. Any other kind has none."""
+    kind = model.WhichOneof("Type") or ""
+    if not kind.startswith("pipeline"):
+        return []
+    return list((model if kind == "pipeline" else getattr(model, kind)).pipeline.models)
+
+
+def refusal(model: Message, origin: str) -> OffchipError | None:
+    """Why a `Model` protobuf cannot be run, if its kind is the reason."""
     kind = model.WhichOneof("Type")
     if kind is None:
         return ModelError(
             f"{origin} holds no Core ML model of any known kind. "
             "It is another sort of file, or is truncated."
         )
-    return unsupported(origin, kind, list(_stages(model)))
+    stages = list(_stages(model))
+    return None if set(stages or [kind]) <= RUNNABLE else unsupported(origin, kind, stages)
 
 
 def unsupported(origin: str, kind: str, stages: list[str]) -> UnsupportedError:
@@ -61,7 +71,7 @@ def unsupported(origin: str, kind: str, stages: list[str]) -> UnsupportedError:
             f"{origin} is a classic machine-learning model ({shown}), as Create ML and the "
             "scikit-learn converter make. offchip runs only ML Programs."
         )
-    return UnsupportedError(f"{origin} is a {shown} model. offchip runs only single ML Programs.")
+    return UnsupportedError(f"{origin} is a {shown} model. offchip runs only ML Programs.")
 
 
 def espresso(origin: str) -> UnsupportedError:
@@ -71,8 +81,5 @@ def espresso(origin: str) -> UnsupportedError:
 
 
 def _stages(model: Message) -> Iterator[str]:
-    kind = model.WhichOneof("Type") or ""
-    if kind.startswith("pipeline"):
-        pipeline = model.pipeline if kind == "pipeline" else getattr(model, kind).pipeline
-        for stage in pipeline.models:
-            yield from list(_stages(stage)) or [stage.WhichOneof("Type") or "unknown"]
+    for stage in stages_of(model):
+        yield from list(_stages(stage)) or [stage.WhichOneof("Type") or "unknown"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from offchip.coreml.description import Description, Signature, image_spec, size_range
 from offchip.errors import ModelError
-from offchip.spec import ImageFormat, Spec
+from offchip.spec import ImageFormat, Interface, Spec, usual_shape
 
 _DTYPES = {
     "Float16": "float16",
@@ -37,6 +37,49 @@ def description_from_json(document: Any, origin: str) -> Description:
         f"{origin} is not a Core ML model's metadata: {cause}. "
         "Download it again, or remove it to go by the program alone."
     )
+
+
+def metadata_json(
+    interfaces: dict[str, Interface], default: str, metadata: dict[str, str], *, named: bool
+) -> dict[str, Any]:
+    """What `description_from_json` reads. A model of one function has not `named` it."""
+    document = {"metadataOutputVersion": "3.0", **_schemas(interfaces[default])}
+    document |= {key: metadata[name] for key, name in _METADATA.items() if name in metadata}
+    own = {key: value for key, value in metadata.items() if key not in _METADATA.values()}
+    document["userDefinedMetadata"] = own
+    for spec in interfaces[default].outputs.values():
+        if spec.kind != "tensor":
+            document["classLabels"] = spec.labels
+    if named:
+        document["defaultFunctionName"] = default
+        document["functions"] = [{"name": name, **_schemas(i)} for name, i in interfaces.items()]
+    return document
+
+
+def _schemas(interface: Interface) -> dict[str, Any]:
+    groups = {"input": interface.inputs, "output": interface.outputs, "state": interface.states}
+    return {f"{role}Schema": list(map(_feature, specs.values())) for role, specs in groups.items()}
+
+
+def _feature(spec: Spec) -> dict[str, str]:
+    dtype = next((key for key, name in _DTYPES.items() if name == spec.dtype.name), "Float32")
+    shape, ranges = usual_shape(spec), [(a, -1 if b is None else b) for a, b in spec.ranges]
+    fields: dict[str, Any] = {"type": "MultiArray", "dataType": dtype, "shape": shape}
+    fields |= {"shapeRange": ranges, "enumeratedShapes": spec.enumerated}
+    if spec.kind != "tensor":
+        fields = {"type": dtype if spec.kind == "label" else "Dictionary"}
+    elif spec.image:
+        space = {"L": "Grayscale", "F": "Grayscale16Half"}.get(spec.image, spec.image)
+        fields = {"type": "Image", "colorspace": space, "width": shape[3], "height": shape[2]}
+        fields["sizeRange"] = ranges[:1:-1]
+        fields["enumeratedSizes"] = [size[:1:-1] for size in spec.enumerated]
+    return {
+        "name": spec.name,
+        "shortDescription": spec.description,
+        "isOptional": str(int(spec.optional)),
+        "hasShapeFlexibility": str(int(bool(ranges or spec.enumerated))),
+        **{k: v if isinstance(v, str) else json.dumps(v) for k, v in fields.items() if v},
+    }
 
 
 def _description(model: dict[str, Any], origin: str) -> Description:

@@ -8,14 +8,21 @@ from pathlib import Path
 
 from offchip.coreml import proto
 from offchip.coreml.archive import Archive
-from offchip.coreml.bundle import compiled_description, compiled_kind
+from offchip.coreml.bundle import (
+    compiled_description,
+    compiled_kind,
+    compiled_spec,
+    compiled_stages,
+)
 from offchip.coreml.classifier import Classifier
 from offchip.coreml.description import Description, description_from
-from offchip.coreml.interface import interface_of
-from offchip.coreml.kinds import refusal
+from offchip.coreml.interface import DescriptionError, interface_of
+from offchip.coreml.kinds import refusal, stages_of
 from offchip.coreml.manifest import root_model
 from offchip.coreml.package import program_from
+from offchip.coreml.pipeline import Stage, joined
 from offchip.coreml.program import Program
+from offchip.coreml.suppression import suppression_stage
 from offchip.coreml.text import parse
 from offchip.coreml.validate import validate
 from offchip.coreml.weights import Weights
@@ -37,6 +44,7 @@ class CoreMLModel:
     classifiers: dict[str, Classifier]  # by function
     metadata: dict[str, str]
     weights: Weights
+    description: Description | None = None
 
     @property
     def classifier(self) -> Classifier | None:
@@ -74,22 +82,62 @@ def from_spec(
 ) -> CoreMLModel:
     """Read a `Model` protobuf, whether parsed or not."""
     message = proto.decode("Model", spec, origin) if isinstance(spec, bytes) else spec
-    if message.WhichOneof("Type") != "mlProgram":
-        raise refusal(message, origin)
-    program = program_from(message.mlProgram, origin)
+    if error := refusal(message, origin):
+        raise error
     description = description_from(message.description, f"the description in {origin}")
-    return _assembled(format, origin, program, description, weights)
+    if message.HasField("mlProgram"):
+        program = program_from(message.mlProgram, origin)
+        return _assembled(format, origin, program, description, weights)
+    declared = next(iter(description.signatures.values()))
+    if message.HasField("nonMaximumSuppression"):
+        whole = suppression_stage(message.nonMaximumSuppression, declared, origin)
+    else:
+        stages = [
+            _as_stage(from_spec(stage, weights, f"{origin} (stage {index})"))
+            for index, stage in enumerate(stages_of(message))
+        ]
+        whole = joined(stages, declared, origin)
+    return _as_model(whole, format, description.metadata, weights)
 
 
 def read_compiled(storage: Storage, base: str = "") -> CoreMLModel:
     """Read the compiled model in a folder of the bundle: the top, or a pipeline's stage."""
     name = posixpath.join(base, "model.mil")
-    if not storage.exists(name) and (error := compiled_kind(storage, base)):
-        raise error
+    if not storage.exists(name):
+        if error := compiled_kind(storage, base):
+            raise error
+        if spec := compiled_spec(storage, base):
+            return from_spec(spec, Weights(storage, base), storage.shown(base), "mlmodelc")
+        if folders := compiled_stages(storage, base):
+            return _read_compiled_pipeline(storage, base, list(folders))
     origin = storage.shown(name)
     program = parse(storage.text(name, "the program"), origin)
     description = compiled_description(storage, base)
     return _assembled("mlmodelc", origin, program, description, Weights(storage, base))
+
+
+def _read_compiled_pipeline(storage: Storage, base: str, folders: list[str]) -> CoreMLModel:
+    stages = [_as_stage(read_compiled(storage, posixpath.join(base, f)), f) for f in folders]
+    description = compiled_description(storage, base)
+    declared = next(iter(description.signatures.values())) if description else None
+    whole = joined(stages, declared, storage.shown(base))
+    metadata = description.metadata if description else {}
+    return _as_model(whole, "mlmodelc", metadata, Weights(storage, base))
+
+
+def _as_stage(model: CoreMLModel, folder: str = "") -> Stage:
+    name = model.default_function
+    function = model.program.functions[name]
+    return Stage(model.origin, function, model.interfaces[name], model.classifier, folder)
+
+
+def _as_model(whole: Stage, format: str, metadata: dict[str, str], weights: Weights) -> CoreMLModel:
+    name = whole.function.name
+    program, interfaces = Program({name: whole.function}), {name: whole.interface}
+    classifiers = {name: whole.classifier} if whole.classifier else {}
+    return CoreMLModel(
+        format, whole.origin, program, interfaces, name, classifiers, metadata, weights
+    )
 
 
 def _has_weights(file: Path) -> bool:
@@ -133,7 +181,7 @@ def _assembled(
     if description is not None:
         default = description.default_function or default
         if absent := sorted({default, *description.signatures} - {"", *functions}):
-            raise ModelError(
+            raise DescriptionError(
                 f"{description.origin} names the function {listed(absent)}, but {origin} has "
                 f"only {listed(functions)}. They may come from different models."
             )
@@ -146,4 +194,6 @@ def _assembled(
         if classifier:
             classifiers[name] = classifier
     metadata = description.metadata if description else {}
-    return CoreMLModel(format, origin, program, interfaces, default, classifiers, metadata, weights)
+    return CoreMLModel(
+        format, origin, program, interfaces, default, classifiers, metadata, weights, description
+    )

@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
+from offchip.coreml.pipeline import stage_bodies
 from offchip.coreml.program import (
     Blob,
     Block,
@@ -97,7 +98,8 @@ def _multiply_adds(op: Operation, operands: dict[str, Type]) -> int:
 def _weight_groups(body: Block) -> list[WeightGroup]:
     groups: dict[tuple[str, str], WeightGroup] = {}
     counted: set[object] = set()  # a table or a blob may serve several weights
-    for weight in filter(_is_weight, _final_constants(body)):
+    constants = (constant for own in stage_bodies(body) for constant in _final_constants(own))
+    for weight in filter(_is_weight, constants):
         key = " + ".join(weight.compression) or "none", weight.dtype
         group = groups.setdefault(key, WeightGroup(*key))
         group.tensors += 1

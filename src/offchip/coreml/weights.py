@@ -92,6 +92,10 @@ class Weights:
         """The tensor, read-only. It is a view of the file unless it had to be unpacked."""
         return from_bytes(self._data(blob, type, where), type.dtype, fixed_shape(type))
 
+    def content(self, blob: Blob, where: str) -> Array:
+        """The bytes of the whole file that holds the blob."""
+        return self._file(self.name(blob, where), where)
+
     def _data(self, blob: Blob, type: TensorType, where: str) -> Array:
         name = self.name(blob, where)
         file = self._file(name, where)
