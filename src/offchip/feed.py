@@ -1,6 +1,8 @@
 """Checks a caller's inputs against an interface, and converts them to what the graph takes."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -46,7 +48,8 @@ def checked_array(spec: Spec, value: Any, role: str = "input") -> Array:
 def shape_fault(spec: Spec, shape: tuple[int, ...]) -> str | None:
     """Why a shape is not allowed, or None if it is."""
     if spec.enumerated and shape not in spec.enumerated:
-        return f"it must be one of {_some([show_shape(s) for s in dict.fromkeys(spec.enumerated)])}"
+        nearest = sorted(dict.fromkeys(spec.enumerated), key=lambda s: _distance([s], [shape]))
+        return f"it must be one of these, nearest first: {_some(list(map(show_shape, nearest)))}"
     if spec.shape is None or spec.enumerated:
         return None
     if len(shape) != len(spec.shape):
@@ -98,12 +101,19 @@ def _enumerated_row(specs: dict[str, Spec], given: dict[str, Array]) -> int | No
         return None
     rows, found = list(zip(*lists.values(), strict=True)), tuple(given[n].shape for n in lists)
     if found not in rows:
-        shown = [" with ".join(map(show_shape, row)) for row in (found, *rows)]
+        nearest = sorted(rows, key=lambda row: _distance(row, found))
+        shown = [" with ".join(map(show_shape, row)) for row in (found, *nearest)]
         raise InputError(
             f"inputs {listed(lists)} have shapes {shown[0]}, which do not go together."
-            f" Allowed: {_some(shown[1:], '; ')}."
+            f" Allowed, nearest first: {_some(shown[1:], '; ')}."
         )
     return rows.index(found)
+
+
+def _distance(shapes: Sequence[tuple[int, ...]], others: Sequence[tuple[int, ...]]) -> float:
+    """By the ratios of sizes, so that a long axis counts for no more than a short one."""
+    sizes = (pair for a, b in zip(shapes, others, strict=True) for pair in zip_longest(a, b))
+    return sum(abs(math.log((m or 0.5) / (n or 0.5))) for m, n in sizes)
 
 
 def _default(spec: Spec, row: int | None) -> Array:

@@ -4,9 +4,20 @@ from pathlib import Path
 
 from offchip.coreml.read import read
 from offchip.coreml.source import CoreMLSource
+from offchip.errors import ModelError
 from offchip.graph.source import Source
+from offchip.locate import format_of
+from offchip.ryzen import bundle
+from offchip.ryzen.source import source_of
 
 
 def open_source(path: Path, function: str | None = None, random_weights: bool = False) -> Source:
     """`path` comes from `locate`."""
-    return CoreMLSource(read(path), function, random_weights)
+    match format_of(path):
+        case "coreml":
+            return CoreMLSource(read(path), function, random_weights)
+        case "report":
+            raise ModelError(
+                f"{path} is an offload report, not a model. `offchip inspect` reads it."
+            )
+    return source_of(bundle.read(path), function, random_weights)

@@ -54,7 +54,7 @@ def _fetch(address: str, repo: str, revision: str | None, path: str) -> Path:
     from huggingface_hub import snapshot_download
 
     offline = False
-    if not path.endswith(BUNDLE_SUFFIXES + FILE_SUFFIXES + (".zip",)):
+    if not path.endswith(BUNDLE_SUFFIXES + FILE_SUFFIXES + (".zip", ".onnx")):
         files = _listing(repo, revision)
         offline = files is None
         if files is not None and path not in files:
@@ -63,6 +63,10 @@ def _fetch(address: str, repo: str, revision: str | None, path: str) -> Path:
     if path.endswith(FILE_SUFFIXES):
         folder = glob.escape(posixpath.dirname(path))
         patterns += [posixpath.join(folder, companion) for companion in _COMPANIONS]
+    if path.endswith(".onnx"):
+        folder = glob.escape(posixpath.dirname(path))
+        patterns += [f"{glob.escape(path)}[._]data*"]
+        patterns += [posixpath.join(folder, cache, "*") for cache in ("cache", ".cache")]
     snapshot = snapshot_download(
         repo, revision=revision, allow_patterns=patterns, local_files_only=offline
     )
@@ -90,6 +94,7 @@ def _listing(repo: str, revision: str | None) -> list[str] | None:
 def _only_model(address: str, files: list[str], folder: str) -> str:
     inside = [name for name in files if not folder or name.startswith(f"{folder}/")]
     models = models_among(inside) or [name for name in inside if name.endswith(".zip")]
+    models = models or [name for name in inside if name.endswith(".onnx")]
     if len(models) == 1:
         return models[0]
     if models:

@@ -17,6 +17,7 @@ _BUNDLES = (
 )
 BUNDLE_SUFFIXES = (".mlmodelc", ".mlpackage")
 FILE_SUFFIXES = (".mlmodel", ".mil")
+RYZEN_WRAPPER = "replaced.onnx"
 
 
 def is_bundle(holds: Callable[[str], bool]) -> bool:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from offchip import layout
 from offchip.errors import InputError, ModelError, did_you_mean
@@ -40,6 +41,19 @@ def locate(path: StrPath) -> Path:
         raise ModelError(f"cannot read {name}: {cause}.") from error
 
 
+def format_of(path: Path) -> Literal["coreml", "onnx", "meta", "report"]:
+    """Which reader takes what `locate` found. "onnx" may or may not be for Ryzen AI."""
+    with suppress(OSError):
+        if path.is_file():
+            if _is_onnx(path):
+                return "onnx"
+            if path.suffix.lower() == ".json":
+                return "meta"
+            if _is_report(path):
+                return "report"
+    return "coreml"
+
+
 def _locate(path: Path) -> Path:
     folder = path.parent
     if path.is_dir():
@@ -62,7 +76,9 @@ def _is_bundle(folder: Path) -> bool:
 
 
 def _only_model(folder: Path) -> Path:
-    models = _search(folder)
+    # An export beside a model, or a meta beside its wrapper, is not a second model.
+    kinds = _is_model_file, _is_onnx, _is_meta, _is_report
+    models = next(filter(None, (_search(folder, is_wanted) for is_wanted in kinds)), [])
     if len(models) == 1:
         return models[0]
     if models:
@@ -73,11 +89,11 @@ def _only_model(folder: Path) -> Path:
         raise ModelError(f"{folder / lacking} is missing. Copy or download the whole model.")
     raise ModelError(
         f"{folder} holds no model. Expected an .mlmodelc or .mlpackage folder, a zip of one, "
-        "an .mlmodel or a model.mil."
+        "an .mlmodel, a model.mil, an .onnx file or a DynamicDispatch meta."
     )
 
 
-def _search(top: Path) -> list[Path]:
+def _search(top: Path, is_wanted: Callable[[Path], bool]) -> list[Path]:
     models: dict[Path, Path] = {}  # by real path, so that a link does not count twice
     seen, level = 0, _children(top)
     for _ in range(_SEARCH_DEPTH):
@@ -87,7 +103,7 @@ def _search(top: Path) -> list[Path]:
             if seen + len(level) > _SEARCH_ENTRIES:
                 raise ModelError(f"{top} holds too many files to search. Name the model in it.")
             with suppress(PermissionError):
-                if _is_bundle(path) if path.is_dir() else _is_model_file(path):
+                if _is_bundle(path) if path.is_dir() else path.is_file() and is_wanted(path):
                     models.setdefault(path.resolve(), path)
                 elif path.is_dir():
                     level += _children(path)
@@ -100,13 +116,31 @@ def _children(folder: Path) -> list[Path]:
 
 def _is_model_file(path: Path) -> bool:
     recogniser = _FILE_RECOGNISERS.get(path.suffix.lower())
-    return recogniser is not None and path.is_file() and recogniser(path)
+    return recogniser is not None and recogniser(path)
+
+
+def _is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def _is_meta(path: Path) -> bool:
+    return (
+        path.suffix.lower() == ".json"
+        and re.search(rb'"(dd_meta_|op_list")', _head(path)) is not None
+    )
+
+
+def _is_report(path: Path) -> bool:
+    return path.suffix.lower() in (".txt", ".log") and b"DynamicDispatch Offload" in _head(path)
 
 
 def _starts_like_a_program(path: Path) -> bool:
+    return re.match(rb"\W*program\(", _head(path)) is not None
+
+
+def _head(path: Path) -> bytes:
     with path.open("rb") as file:
-        head = file.read(256).replace(b"\0", b"")  # as good as decoding, for this word
-    return re.match(rb"\W*program\(", head) is not None
+        return file.read(8192).replace(b"\0", b"")  # as good as decoding, for these words
 
 
 def _zips_a_model(path: Path) -> bool:
@@ -122,6 +156,7 @@ def _zips_a_model(path: Path) -> bool:
 # Which files count as models while searching a folder, by suffix.
 _FILE_RECOGNISERS: dict[str, Callable[[Path], bool]] = {
     **dict.fromkeys(layout.FILE_SUFFIXES, Path.is_file),
+    ".onnx": lambda path: path.name == layout.RYZEN_WRAPPER,
     ".zip": _zips_a_model,
     ".txt": _starts_like_a_program,
     "": _starts_like_a_program,

@@ -20,10 +20,11 @@ from offchip.cli.cache import cache
 from offchip.cli.check import check
 from offchip.cli.export import export
 from offchip.cli.inspect import inspect as inspect_
+from offchip.cli.report import report
 from offchip.cli.run import run
 from offchip.errors import OffchipError
 
-COMMANDS = (inspect_, run, export, bench, check, cache)
+COMMANDS = (inspect_, run, export, bench, check, report, cache)
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 

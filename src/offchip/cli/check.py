@@ -4,7 +4,7 @@ import typer
 
 from offchip.checks.findings import Finding, grouped
 from offchip.cli import console, options
-from offchip.locate import locate
+from offchip.locate import format_of, locate
 
 
 def check(path: options.ModelPath, json: options.Json = False) -> None:
@@ -22,4 +22,8 @@ def check(path: options.ModelPath, json: options.Json = False) -> None:
 
 def _ryzen_findings(path: Path) -> list[Finding] | None:
     """The one way in to the checks of Ryzen AI files. None for a model of another kind."""
-    return None
+    if format_of(path) == "coreml":
+        return None
+    from offchip.checks.ryzen import check_ryzen
+
+    return check_ryzen(path)

@@ -1,7 +1,11 @@
 """The `inspect` command. Each kind of model has a module here, with `describe` and `show`."""
 
+from importlib import import_module
+
 from offchip.cli import console, options
-from offchip.locate import locate
+from offchip.locate import format_of, locate
+
+_MODULES = {"coreml": "coreml", "meta": "ryzen", "onnx": "ryzen", "report": "report"}
 
 
 def inspect(
@@ -14,9 +18,9 @@ def inspect(
 
     The weights need not be there.
     """
-    from offchip.cli.inspect import coreml as kind
-
-    facts = kind.describe(locate(model), function, shapes)
+    path = locate(model)
+    kind = import_module(f"{__name__}.{_MODULES[format_of(path)]}")
+    facts = kind.describe(path, function, shapes)
     if json:
         console.show_json(facts)
     else:

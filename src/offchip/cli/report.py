@@ -1,0 +1,96 @@
+from __future__ import annotations
+
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from offchip.cli import console, options
+from offchip.errors import InputError
+from offchip.locate import format_of, locate
+
+if TYPE_CHECKING:
+    from offchip.ryzen.bundle import Bundle
+    from offchip.ryzen.report import Report
+
+
+def report(
+    model: options.ModelPath,
+    summarize: Annotated[
+        bool, Option("--summarize", help="Count like nodes, instead of naming each.")
+    ] = False,
+    comparison_path: Annotated[
+        str | None, Option(metavar="OTHER", help="A model or a report, whose totals go alongside.")
+    ] = None,
+    why: Annotated[
+        bool, Option("--why", help="Say why each node is on the CPU, and what share of FLOPs is.")
+    ] = False,
+    json: options.Json = False,
+) -> None:
+    """Show what a Ryzen AI model offloads to the NPU, in AMD's tables."""
+    path = locate(model)
+    own, bundle = _read(path)
+    own = own.summarized() if summarize else own
+    other = _read(locate(comparison_path))[0] if comparison_path else None
+    facts = own.to_json() | ({"comparison": other.to_json()} if other else {})
+    if why and bundle is None:
+        raise InputError(f"--why needs the model itself, and {path} is only its report.")
+    if why and bundle is not None:
+        facts |= _explain(bundle)
+    if json:
+        console.show_json(facts)
+        return
+    _show_tables(own, other)
+    if why:
+        _show_reasons(facts, summarize)
+
+
+def _show_tables(report: Report, other: Report | None = None) -> None:
+    from offchip.ryzen.report import WIDTH, draw
+
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else WIDTH
+    for line in draw(report, other, width).splitlines():
+        console.show(line)
+
+
+def _read(path: Path) -> tuple[Report, Bundle | None]:
+    from offchip.ryzen import bundle as bundles
+    from offchip.ryzen import report as reports
+
+    if format_of(path) == "report":
+        return reports.read(path), None
+    if format_of(path) == "coreml":
+        raise InputError(f"{path} is not a Ryzen AI model. Make one with `offchip partition`.")
+    bundle = bundles.read(path)
+    for name in bundle.missing_metas:
+        console.warn(f"{bundles.meta_name(name)} is missing, so its ops are not counted.")
+    return reports.of(bundle), bundle
+
+
+def _explain(bundle: Bundle) -> dict[str, Any]:
+    from offchip.ryzen.offload import reasons, work
+
+    return {"why": reasons(bundle), "flops": work(bundle)}
+
+
+def _show_reasons(facts: dict[str, Any], summarize: bool) -> None:
+    names: dict[tuple[str, str], list[str]] = {}
+    for node in facts["why"]:
+        names.setdefault((node.op_type, node.reason), []).append(node.name)
+    if names:
+        console.show()
+        console.show("Why these nodes are on the CPU")
+    for (kind, reason), nodes in sorted(names.items()):
+        console.show(f"  {kind} ({len(nodes):,}): {reason}")
+        for name in () if summarize else nodes:
+            console.show(f"    {name}")
+    console.show()
+    if (flops := facts["flops"]).unknown_because:
+        console.show(f"FLOPs offloaded: unknown, as {flops.unknown_because}")
+        return
+    share = f"{flops.share:.2f}% of {console.in_flops(flops.total)}"
+    console.show(
+        f"FLOPs offloaded: {share}{'' if flops.exact else ', as far as they can be counted'}"
+    )

@@ -1,0 +1,83 @@
+"""Brings a node of any opset to the builder's.
+
+Only these ops have changed their form or their meaning. ONNX's own converter has no way down from
+the newer opsets, and fails on a whole model without naming the node.
+"""
+
+import numpy as np
+import onnx
+
+from offchip.graph.schemas import OPSET
+from offchip.onnx_files.call import Call, Typed
+
+OLDEST = 7  # before it, broadcasting was different
+
+_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
+# The opset at which attributes became inputs, and the position of each.
+_NOW_INPUTS: dict[str, tuple[int, dict[str, int]]] = {
+    "Clip": (11, {"min": 1, "max": 2}),
+    "DFT": (20, {"axis": 2}),
+    "Pad": (11, {"pads": 1, "value": 2}),
+    "ReduceSum": (13, {"axes": 1}),
+    "Slice": (10, {"starts": 1, "ends": 2, "axes": 3}),
+    "Split": (13, {"split": 1}),
+    "Squeeze": (13, {"axes": 1}),
+    "TopK": (10, {"k": 1}),
+    "Unsqueeze": (13, {"axes": 1}),
+    "Upsample": (9, {"scales": 1}),
+    **{f"Reduce{name}": (18, {"axes": 1}) for name in _REDUCTIONS},
+}
+_GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
+
+
+def convert(call: Call) -> None:
+    """Change the call in place."""
+    attributes, opset = call.attributes, call.opset
+    if call.op_type == "DFT" and opset < 20:
+        attributes.setdefault("axis", 1)
+    since, positions = _NOW_INPUTS.get(call.op_type, (0, {}))
+    for name, position in positions.items():
+        if opset < since and name in attributes:
+            array = np.asarray(attributes.pop(name))
+            _set_input(call, position, array.reshape(1) if name == "k" else array)
+    match call.op_type:
+        case "BatchNormalization" if not attributes.pop("spatial", 1):
+            raise NotImplementedError("statistics for each position")
+        case "GridSample" if (mode := attributes.get("mode")) in _GRID_MODES:
+            attributes["mode"] = _GRID_MODES[mode]
+        case "Resize" | "Upsample" if opset < 11:
+            call.op_type, call.inputs = "Resize", [call.operand(0), None, call.operand(1)]
+            attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+            if (scales := call.operand(2).value.known) is not None and (scales < 1).any():
+                attributes["nearest_mode"] = "ceil"
+        case "Resize":  # an empty tensor used to stand for an input left out
+            call.inputs[1:] = [None if x and x.value.size == 0 else x for x in call.inputs[1:]]
+        case "RoiAlign" if opset < 16:
+            attributes["coordinate_transformation_mode"] = "output_half_pixel"
+        case "Scan" if opset < 9:
+            raise NotImplementedError("the batched Scan of opset 8")
+        case "Scatter":
+            call.op_type = "ScatterElements"
+        case "Split" if call.optional(1) is None:
+            attributes.setdefault("num_outputs", call.results)
+    if opset > OPSET and onnx.defs.has(call.op_type, OPSET):
+        _drop_newer_attributes(call)
+
+
+def _set_input(call: Call, position: int, array: np.ndarray) -> None:
+    dtype = np.dtype(np.float32 if array.dtype.kind == "f" and array.size else np.int64)
+    call.inputs += [None] * (position + 1 - len(call.inputs))
+    with np.errstate(over="ignore"):
+        call.inputs[position] = Typed(call.g.constant(array.astype(dtype)), dtype)
+
+
+def _drop_newer_attributes(call: Call) -> None:
+    known = onnx.defs.get_schema(call.op_type, OPSET).attributes
+    for name, schema in onnx.defs.get_schema(call.op_type, call.opset).attributes.items():
+        if name in call.attributes and name not in known:
+            default = onnx.helper.get_attribute_value(schema.default_value)
+            default = default.decode() if isinstance(default, bytes) else default
+            if call.attributes[name] == default:
+                del call.attributes[name]
+            elif call.op_type not in ("Cast", "CastLike", "DequantizeLinear", "QuantizeLinear"):
+                raise NotImplementedError(f"the attribute {name!r}")

@@ -1,0 +1,1 @@
+"""AMD Ryzen AI: DynamicDispatch models, read, run, reported on and made."""
