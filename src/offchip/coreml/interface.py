@@ -13,6 +13,10 @@ from offchip.errors import ModelError, UnsupportedError, listed
 from offchip.spec import Interface, Spec, show_shape, usual_shape
 
 
+class DescriptionError(ModelError):
+    """The description and the program are each sound, but do not go together."""
+
+
 def interface_of(
     function: Function, origin: str, description: Description | None
 ) -> tuple[Interface, Classifier | None]:
@@ -66,7 +70,7 @@ class _Merger:
             return _flexible(spec, hint if hinted else declared)
         except ValueError as error:
             source = self.origin if hinted else self.description.origin
-            raise ModelError(f"{source}: for the input {brief(spec.name)}, {error}.") from None
+            raise DescriptionError(f"{source}: for the input {brief(spec.name)}, {error}.") from None
 
     def _typed(self, declared: Spec) -> Spec:
         type = self.types[declared.name]
@@ -78,7 +82,7 @@ class _Merger:
                 "but a model's inputs and outputs must be tensors."
             )
         if declared.image and type.shape is not None and len(type.shape) != 4:
-            raise ModelError(
+            raise DescriptionError(
                 f"{self.description.origin} calls {brief(declared.name)} an image, but in "
                 f"{self.origin} it has shape {show_shape(type.shape)}."
             )
@@ -88,7 +92,7 @@ class _Merger:
     def _check_names(self, group: str, declared: set[str], actual: set[str]) -> None:
         sides = [(self.description.origin, declared - actual), (self.origin, actual - declared)]
         if causes := [f"only {file} has {listed(sorted(only))}" for file, only in sides if only]:
-            raise ModelError(
+            raise DescriptionError(
                 f"the description and the program disagree on the {group} of "
                 f"{brief(self.function.name)}: {'; '.join(causes)}. "
                 "They may come from different models."
