@@ -1,6 +1,6 @@
 """Loading a model and running it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -93,6 +93,14 @@ class Model:
         arrays (fp16 as float32), PIL images, or a classifier's label and {label: probability}.
         A model with states needs `state`, and updates it. Several threads may call this at once.
         """
+        return self._predict(inputs, state)
+
+    def _predict(
+        self,
+        inputs: Mapping[str, Any],
+        state: State | None,
+        spent: Collection[tuple[int, int]] = (),
+    ) -> dict[str, Any]:
         interface = self._interface
         feed = list(checked_feed(interface, inputs).values())
         if isinstance(state, State):
@@ -105,7 +113,7 @@ class Model:
                 "make_state(), and pass it to each predict()."
             )
         else:
-            results = self._engine.run(feed)
+            results = self._engine.run(feed, spent)
         outputs = zip(interface.outputs.values(), results, strict=True)
         return {spec.name: _presented(spec, result) for spec, result in outputs}
 
@@ -115,7 +123,7 @@ class Model:
 
     def stream(self, feedback: Mapping[str, str] | None = None) -> Stream:
         """Run step by step, feeding outputs back as inputs: {output: input}, inferred if None."""
-        return Stream(self.predict, self._interface, self._ancestry, feedback, self.make_state)
+        return Stream(self._predict, self._interface, self._ancestry, feedback, self.make_state)
 
     def export_onnx(self, path: StrPath, *, precision: Precision = "float32") -> None:
         """Write the model as standard ONNX. Above 2 GB, its weights go to `<path>.data`."""

@@ -61,7 +61,7 @@ def decibels(expected, actual):
 
 
 def with_weights_of(package, network, recipes):
-    """The network, given the package's weights: rounded to fp16, and decompressed by coremltools."""
+    """The network, given the package's weights: in fp16, decompressed by coremltools."""
     model = recipes.ct.models.MLModel(str(package), skip_model_load=True)
     program = recipes.optimize.decompress_weights(model)._mil_program
     ops = [op for op in program.functions["main"].operations if op.op_type in ("conv", "linear")]

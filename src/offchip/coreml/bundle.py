@@ -55,7 +55,7 @@ class _CoreMLData:
 
 
 def compiled_description(storage: Storage, base: str) -> Description | None:
-    """The description of an ML Program or a pipeline, or None if the bundle has only the program."""
+    """The description of an ML Program or a pipeline, or None if the bundle lacks one."""
     binary, json = posixpath.join(base, "coremldata.bin"), posixpath.join(base, "metadata.json")
 
     def from_json() -> Description:

@@ -49,8 +49,9 @@ class _Printer:
         for function in program.functions.values():
             head = f"{_name(function.name)}<ios{function.opset}>"
             head += f"({self._variables(function.body.inputs)})"
-            attributes = self._attributes(function.attributes)
-            yield f"{_INDENT}func {head}{attributes and ' '}{attributes} {self._body(function.body, 2)};"
+            if function.attributes:
+                head += f" {self._attributes(function.attributes)}"
+            yield f"{_INDENT}func {head} {self._body(function.body, 2)};"
         yield "}"
 
     def _body(self, block: Block, depth: int) -> str:

@@ -42,7 +42,7 @@ def patch_coremltools(*, force: bool = False, **load_options: Any) -> None:
     # These modules import the proxies and the system's version by value.
     for name in ("model", "_compiled_model", "compute_plan", "compute_device", "utils"):
         names = vars(importlib.import_module(f"coremltools.models.{name}"))
-        replacements = _PROXIES | {"_macos_version": lambda: _MACOS}
+        replacements: dict[str, Any] = _PROXIES | {"_macos_version": lambda: _MACOS}
         if name == "model":  # elsewhere, it guards things that do need a Mac
             replacements["_is_macos"] = lambda: True
         names.update({key: value for key, value in replacements.items() if key in names})
@@ -51,7 +51,11 @@ def patch_coremltools(*, force: bool = False, **load_options: Any) -> None:
 def _checked(given: dict[str, Any]) -> dict[str, Any]:
     from offchip.engines.ort import checked_providers
 
-    defaults = dict(load.__kwdefaults__ or {}, precision="declared", cache=False)
+    defaults: dict[str, Any] = {
+        **(load.__kwdefaults__ or {}),
+        "precision": "declared",
+        "cache": False,
+    }
     allowed = [name for name in defaults if name != "function"]  # each MLModel names its own
     if unknown := [name for name in given if name not in allowed]:
         raise InputError(

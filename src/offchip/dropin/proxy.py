@@ -66,7 +66,7 @@ class ModelProxy:
         asset: AssetProxy | None = None,
     ) -> None:
         found = asset.path if asset else Path(path).expanduser().absolute()
-        self._options = self.options | {"function": function or None}
+        self._options: dict[str, Any] = self.options | {"function": function or None}
         self._lock = threading.Lock()
         self._model: Model | None = None
         self._load_time: int | None = None
