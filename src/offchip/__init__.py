@@ -1,8 +1,9 @@
 """Run, check and convert models compiled for a neural processor, on machines that have none.
 
-The names in `__all__` are the public API. Every submodule is private.
+The names in `__all__` are the public API. Every other submodule is private.
 """
 
+from offchip import testing
 from offchip.dropin import patch_coremltools
 from offchip.errors import InputError, ModelError, OffchipError, UnsupportedError
 from offchip.model import Model, load
@@ -22,4 +23,5 @@ __all__ = [
     "UnsupportedError",
     "load",
     "patch_coremltools",
+    "testing",
 ]

@@ -61,7 +61,7 @@ def test_the_only_input_needs_no_name(cli, echo):
         (["1"], "say which input"),
         (["x="], "gives no value"),
         (["x=absent.npy"], "no file absent.npy"),
-        (["x=."], "cannot read ."),
+        (["x=."], "a folder of inputs needs one folder for the results"),
         (["x=[1,2,3]", "t=1"], "axis 1 must be 2"),
         (["x=1", "t=0,5"], "one number or several"),
         (["x=objects.npy"], "objects.npy holds pickled"),

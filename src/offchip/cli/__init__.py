@@ -18,13 +18,15 @@ from offchip.cli import console
 from offchip.cli.bench import bench
 from offchip.cli.cache import cache
 from offchip.cli.check import check
+from offchip.cli.compare import compare
 from offchip.cli.export import export
 from offchip.cli.inspect import inspect as inspect_
+from offchip.cli.partition import partition
 from offchip.cli.report import report
 from offchip.cli.run import run
 from offchip.errors import OffchipError
 
-COMMANDS = (inspect_, run, export, bench, check, report, cache)
+COMMANDS = (inspect_, run, export, bench, check, compare, partition, report, cache)
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 

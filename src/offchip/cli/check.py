@@ -1,29 +1,176 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Exit, Option
 
-from offchip.checks.findings import Finding, grouped
-from offchip.cli import console, options
+from offchip.checks.report import Report
+from offchip.cli import console, options, reports
+from offchip.cli.feeding import Feedback, Feeding, Overlap, Streamed, announce, parse_routes
+from offchip.datasets.folders import data_set
+from offchip.errors import InputError, ModelError
+from offchip.files import writable_path
+from offchip.layout import BUNDLE_SUFFIXES
 from offchip.locate import format_of, locate
+from offchip.media.calls import open_stream
+from offchip.media.feeds import Steps
+from offchip.model import load
+
+if TYPE_CHECKING:
+    from offchip.checks.literal import Feed
+    from offchip.graph.source import Source
+
+Ignored = Annotated[
+    list[str] | None,
+    Option("--ignore", metavar="CODE", help="Leave out the findings with this code. Repeatable."),
+]
+Suggest = Annotated[
+    bool,
+    Option(
+        "--suggest-fp32",
+        help="Search for a few ops to keep in float32, and print the op_selector for coremltools.",
+    ),
+]
 
 
-def check(path: options.ModelPath, json: options.Json = False) -> None:
-    """Say why a model would go wrong on its device."""
-    findings = _ryzen_findings(locate(path)) or []
-    groups = grouped(findings)
-    if json:
-        console.show_json({"findings": [group[0] for group in groups]})
+@dataclass(frozen=True)
+class _Request:
+    """What to run the model on, if anything."""
+
+    inputs: Sequence[str]
+    shapes: Sequence[str] | None
+    streamed: bool
+    routes: dict[str, str] | None
+    overlap: int
+    function: str | None
+    random_weights: bool
+
+
+def check(
+    path: options.ModelPath,
+    inputs: options.Inputs = None,
+    shapes: options.Shapes = None,
+    streamed: Streamed = False,
+    feedback: Feedback = None,
+    overlap: Overlap = 0,
+    suggest: Suggest = False,
+    ignored: Ignored = None,
+    function: options.Function = None,
+    random_weights: options.RandomWeights = False,
+    html: reports.Html = None,
+    json: options.Json = False,
+) -> None:
+    """Say why a model would go wrong on its device. Exits with 1 if it finds an error.
+
+    \b
+    offchip check model.mlpackage
+    offchip check model.mlpackage -i inputs.npz --suggest-fp32
+    offchip check codec.mlmodelc -i latents.npy --stream --html report.html
+    """
+    routes = parse_routes(streamed, feedback, overlap)
+    for flag, given in ("--suggest-fp32", suggest), ("--stream", streamed), ("--shape", shapes):
+        if given and not inputs:
+            raise InputError(f"{flag} needs inputs to run the model on. Give them with -i.")
+    if data_set(inputs or ()):
+        raise InputError("check takes one sample. `offchip compare` finds the worst in a folder.")
+    page = None if html is None else writable_path(html)
+    request = _Request(inputs or (), shapes, streamed, routes, overlap, function, random_weights)
+
+    found, report = _located(path), Report()
+    if format_of(found) == "coreml":
+        _check_coreml(found, request, suggest, report)
+    elif suggest:
+        raise InputError("--suggest-fp32 is for Core ML models.")
     else:
-        for first, *_ in groups:
-            console.show(f"{first.severity} {first.code}: {first.where}: {first.message}")
-    if any(finding.severity == "error" for finding in findings):
-        raise typer.Exit(1)
+        _check_ryzen(found, request, page is not None, report)
+    codes = {code.strip() for argument in ignored or () for code in argument.split(",")}
+    report.findings = [finding for finding in report.findings if finding.code not in codes]
+
+    if page:
+        reports.write_page(page, f"offchip check {path}", report)
+    if json:
+        console.show_json(
+            {"path": found, "passed": not report.has_errors, **reports.checked(report)}
+        )
+    else:
+        reports.show_check(report, had_inputs=bool(inputs))
+    if report.has_errors:
+        raise Exit(1)
 
 
-def _ryzen_findings(path: Path) -> list[Finding] | None:
-    """The one way in to the checks of Ryzen AI files. None for a model of another kind."""
-    if format_of(path) == "coreml":
-        return None
+def _located(path: str) -> Path:
+    try:
+        return locate(path)
+    except ModelError:
+        if (bundle := Path(path)).suffix in BUNDLE_SUFFIXES and bundle.is_dir():
+            return bundle  # what it lacks is a finding
+        raise
+
+
+def _check_coreml(path: Path, request: _Request, suggest: bool, report: Report) -> None:
+    from offchip.checks.coreml import run
+
+    source = run.check_files(path, request.function, request.random_weights, report)
+    if source and run.check_program(source, report) and request.inputs:
+        if source.notes and not request.random_weights:
+            raise InputError(f"{path} has no weights to run. Add them, or --random-weights.")
+        trials = count(1)
+
+        def tried(size: int) -> None:
+            console.status(f"trial {next(trials)}: {console.counted(size, 'op')} in float32")
+
+        run.check_run(
+            source, _feed(path, source, request, report), report, tried if suggest else None
+        )
+        console.status("")
+    elif request.inputs:
+        console.warn("the model cannot run, so its inputs were not used.")
+    if source and source.notes:
+        console.warn("the weights are missing, so random ones stood in for them.")
+
+
+def _check_ryzen(path: Path, request: _Request, for_page: bool, report: Report) -> None:
+    """Also for a plain ONNX file."""
+    from offchip.checks.numerics import check_numerics
+    from offchip.checks.overview import add_overview
     from offchip.checks.ryzen import check_ryzen
+    from offchip.formats import open_source
 
-    return check_ryzen(path)
+    report.findings += check_ryzen(path)
+    if for_page:
+        add_overview(path, request.function, report)
+    if request.inputs and not report.has_errors:
+        source = open_source(path, request.function, request.random_weights)
+        check_numerics(source, _feed(path, source, request, report), str(path), report)
+    elif request.inputs:
+        console.warn("the model cannot run, so its inputs were not used.")
+
+
+def _feed(path: Path, source: Source, request: _Request, report: Report) -> Feed:
+    """The inputs to trace. For a stream, those of its worst step."""
+    from offchip.checks.drift import drifting, follow
+    from offchip.checks.literal import whole_feed
+
+    if not request.streamed:
+        feeding = Feeding(source.interface, request.shapes)
+        work = feeding.fit(feeding.read(request.inputs))
+        assert not isinstance(work, Steps)
+        return whole_feed(source.interface, work)
+    settings: dict[str, Any] = {
+        "function": request.function,
+        "random_weights": request.random_weights,
+    }
+    rounded = open_stream(load(path, precision="declared", **settings), request.routes)
+    wide = open_stream(load(path, precision="float32", **settings), rounded.feedback)
+    feeding = Feeding(source.interface, request.shapes, rounded, request.overlap)
+    steps = feeding.fit(feeding.read(request.inputs))
+    assert isinstance(steps, Steps)
+    announce(rounded, steps)
+    report.drift = follow(rounded, wide, console.progress(steps, len(steps), "streaming"))
+    report.findings += drifting(report.drift, str(path))
+    console.note(f"tracing the worst step, {report.drift.worst_step + 1:,} of {len(steps):,}.")
+    return report.drift.worst_feed

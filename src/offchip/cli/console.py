@@ -36,6 +36,12 @@ def tell(level: str, message: str) -> None:
     print(f"{level}:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
+def status(text: str) -> None:
+    """Replace the line of progress on stderr, if that is a terminal."""
+    if sys.stderr.isatty():
+        print(f"\r{text:<60}\r", end="", file=sys.stderr, flush=True)
+
+
 def show_json(document: Mapping[str, object]) -> None:
     print(json.dumps(_plain({"schema": SCHEMA, **document}), indent=2, allow_nan=False))
 

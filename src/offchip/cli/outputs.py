@@ -52,11 +52,12 @@ def show_results(results: Mapping[str, Result]) -> None:
                 console.show(f"  {_first_and_last(result.array)}")
 
 
-def warn_of_non_finite(results: Mapping[str, Result]) -> None:
+def warn_of_non_finite(results: Mapping[str, Result], about: str = "") -> None:
     for name, result in results.items():
         array = result.array
         if array.dtype.kind == "f" and (count := np.count_nonzero(~np.isfinite(array))):
-            console.warn(f"{count:,} of the {array.size:,} values of {name!r} are NaN or infinite.")
+            share = f"{count:,} of the {array.size:,} values"
+            console.warn(f"{about}{share} of {name!r} are NaN or infinite.")
 
 
 def _spread(facts: Mapping[str, Any]) -> str:

@@ -1,18 +1,21 @@
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
-from offchip.cli import console, options
+from offchip.cli import console, jobs, options
+from offchip.cli.feeding import Feedback, Feeding, Overlap, Streamed, announce, parse_routes
 from offchip.cli.outputs import describe, show_results, warn_of_non_finite
+from offchip.datasets.folders import DataSet
+from offchip.datasets.journal import Journal
 from offchip.errors import InputError
-from offchip.media import feeds, results
+from offchip.media import Note, calls, feeds, results
 from offchip.media.audio import Sound
 from offchip.media.results import Result, Target
-from offchip.media.sources import Given, read_given
-from offchip.model import Model
-from offchip.spec import Array, Spec, show_shape
-from offchip.stream import Stream
+from offchip.media.sources import Given
+
+_JOURNAL = ".offchip-journal"
 
 Outputs = Annotated[
     list[str] | None,
@@ -21,31 +24,12 @@ Outputs = Annotated[
         "-o",
         metavar="[NAME=]FILE",
         help="A .npz file for all outputs, or a .npy, .wav or .png file for one. Repeatable. "
-        "Without it, a summary is printed.",
+        "Without it, a summary is printed. For a folder of inputs, a folder.",
     ),
 ]
 SampleRate = Annotated[
     int | None,
     Option(metavar="HZ", min=1, max=10**7, help="The model's sample rate. Nothing is resampled."),
-]
-Streamed = Annotated[
-    bool, Option("--stream", help="Feed sequences step by step, carrying the model's state.")
-]
-Feedback = Annotated[
-    list[str] | None,
-    Option(
-        metavar="OUT=IN",
-        help="With --stream: an output that feeds an input of the next step, or 'none'. "
-        "Repeatable. Inferred if left out.",
-    ),
-]
-Overlap = Annotated[
-    int,
-    Option(
-        metavar="N",
-        min=0,
-        help="With --stream: start each chunk of audio with the last N samples of the one before.",
-    ),
 ]
 
 
@@ -65,6 +49,7 @@ def run(
     providers: options.Providers = None,
     no_cache: options.NoCache = False,
     random_weights: options.RandomWeights = False,
+    ray: jobs.Ray = None,
     json: options.Json = False,
 ) -> None:
     """Run a model on files or literals.
@@ -73,11 +58,12 @@ def run(
     offchip run digits.mlpackage -i seven.png
     offchip run flow.mlmodelc -i inputs.npz -i t=0.5 -o out.npz
     offchip run codec.mlmodelc -i latents.npy --stream -o out.wav --sample-rate 24000
+    offchip run digits.mlpackage -i pictures/ -o results/
     """
-    if not streamed and (feedback or overlap):
-        raise InputError(f"{'--feedback' if feedback else '--overlap'} needs --stream.")
-    routes = _parse_feedback(feedback)
-    targets = [results.parse_target(argument) for argument in outputs or ()]
+    routes = parse_routes(streamed, feedback, overlap)
+    data = jobs.data_set_for(inputs, ray)
+    folder = data and _output_folder(data, outputs or ())
+    targets = [] if data else [results.parse_target(argument) for argument in outputs or ()]
     if len({target.path.resolve() for target in targets}) < len(targets):
         raise InputError("two -o arguments name the same file. One .npz file can hold all outputs.")
 
@@ -86,31 +72,34 @@ def run(
         function=function,
         precision=precision,
         engine=engine,
-        threads=threads,
+        threads=threads or (1 if ray else None),
         providers=providers or None,
         cache=not no_cache,
         random_weights=random_weights,
     )
-    interface = model._interface
-    stream = _open_stream(model, routes) if streamed else None
-    carried = list(stream._carried) if stream else []
-    wanted = _wanted_outputs(model, stream, targets)
+    stream = calls.open_stream(model, routes) if streamed else None
+    wanted = calls.wanted_outputs(model, stream, (target.output for target in targets))
     for target in targets:
         results.check_target(target, wanted, streamed)
 
-    sizes = options.parse_shapes(shapes, interface)
-    given = read_given(inputs or (), interface, console.note, carried)
-    _require_all([*given, *carried], model, streamed)
+    feeding = Feeding(model._interface, shapes, stream, overlap)
+    if data and folder:
+        name = jobs.job_name(data, [model], shapes, streamed, routes, overlap, sample_rate)
+        job = _job(data, folder, name, calls.Call(model, routes), feeding, sample_rate)
+        _show_outcome(job.run(ray, threads), folder, json)
+        return
+
+    given = feeding.read(inputs or ())
     rate = _output_rate(sample_rate, given, targets)
+    work = feeding.fit(given)
     document: dict[str, object] = {}
-    if stream:
-        steps = feeds.fit_steps(
-            given, interface, sizes, console.note, fed_back=carried, overlap=overlap
-        )
-        found = _run_steps(stream, steps, wanted)
-        document = {"steps": len(steps), "feedback": stream.feedback}
+    if isinstance(work, feeds.Steps):
+        assert stream is not None
+        announce(stream, work)
+        found = calls.run_steps(stream, console.progress(work, len(work), "streaming"), wanted)
+        document = {"steps": len(work), "feedback": stream.feedback}
     else:
-        found = _run_once(model, feeds.fit(given, interface, sizes, console.note))
+        found = calls.run_once(model, work)
 
     warn_of_non_finite(found)
     files = [
@@ -127,71 +116,52 @@ def run(
         show_results(found)
 
 
-def _require_all(supplied: Sequence[str], model: Model, streamed: bool) -> None:
-    missing = [s for s in model.inputs.values() if s.name not in supplied and not s.optional]
-    if not missing:
-        return
-    names = ", ".join(f"{spec.name!r} {show_shape(spec.shape)}" for spec in missing)
-    first = missing[0].name
-    remedy = f"Add -i {first}=FILE, or -i {first}=0 to fill it with a number."
-    output_shapes = {spec.shape for spec in model.outputs.values()}
-    if supplied and not streamed and all(spec.shape in output_shapes for spec in missing):
-        remedy += " If that is the model's state, --stream starts it from zero."
-    raise InputError(f"missing {'inputs' if missing[1:] else 'input'} {names}. {remedy}")
+def _output_folder(data: DataSet, outputs: Sequence[str]) -> Path:
+    if len(outputs) != 1 or Path(outputs[0]).suffix.lower() in results.SUFFIXES:
+        raise InputError("a folder of inputs needs one folder for the results: -o FOLDER.")
+    folder = Path(outputs[0])
+    for source in data.folders:
+        if folder.resolve().is_relative_to(source.path.resolve()):
+            raise InputError(f"{folder} is among the inputs in {source.path}. Name another folder.")
+    return _made(folder)
 
 
-def _run_once(model: Model, feed: feeds.Feed) -> dict[str, Result]:
-    values = model.predict(feed, model.make_state())
-    specs = model.outputs
-    return {n: Result(specs[n], results.as_array(value, specs[n])) for n, value in values.items()}
-
-
-def _open_stream(model: Model, routes: dict[str, str] | None) -> Stream:
-    if routes is not None:
-        return model.stream(routes)
-    if len(model.inputs) == 1:  # which must then be the sequence
-        return model.stream({})
+def _made(folder: Path) -> Path:
     try:
-        return model.stream()
-    except InputError as error:
-        remedy = "On the command line, that is --feedback OUTPUT=INPUT, or --feedback none."
-        raise InputError(f"{error}\n{remedy}") from error
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror or error}.") from error
+    return folder
 
 
-def _run_steps(stream: Stream, steps: feeds.Steps, wanted: Mapping[str, Spec]) -> dict[str, Result]:
-    routes = ", ".join(f"{out}={fed}" for out, fed in stream.feedback.items() if out != fed)
-    console.note(f"streaming {console.counted(len(steps), 'step')}; feedback: {routes or 'none'}.")
-    history: dict[str, list[Array]] = {name: [] for name in wanted}
-    for feed in console.progress(steps, len(steps), "streaming"):
-        values = stream.step(feed)
-        values |= {output: stream._carried[target] for output, target in stream._routes}
-        for name, spec in wanted.items():
-            history[name].append(results.as_array(values[name], spec))
-    return {name: results.stacked(wanted[name], arrays) for name, arrays in history.items()}
+def _job(
+    data: DataSet, folder: Path, name: str, call: calls.Call, feeding: Feeding, rate: int | None
+) -> jobs.Job:
+    def file_for(sample: str) -> Path:
+        return folder / f"{sample}.npz"
+
+    def read(arguments: Sequence[str], note: Note) -> feeds.Feed | feeds.Steps:
+        given = feeding.read(arguments, note)
+        _output_rate(rate, given, ())
+        return feeding.fit(given, note)
+
+    def write(sample: str, found: Mapping[str, Result]) -> list[str]:
+        warn_of_non_finite(found, f"sample {sample}: ")
+        _made(file_for(sample).parent)
+        return results.write(Target(file_for(sample), None), found, None, console.note)
+
+    journal = Journal(folder / _JOURNAL, name)
+    return jobs.Job(data, journal, read, call, write, lambda sample: [file_for(sample)])
 
 
-def _wanted_outputs(
-    model: Model, stream: Stream | None, targets: Sequence[Target]
-) -> dict[str, Spec]:
-    """Outputs that are fed back are kept only if asked for by name, or if there are no others."""
-    dropped = (stream._fed_back if stream else set()) - {target.output for target in targets}
-    kept = {name: spec for name, spec in model.outputs.items() if name not in dropped}
-    return kept or dict(model.outputs)
-
-
-def _parse_feedback(arguments: Sequence[str] | None) -> dict[str, str] | None:
-    if not arguments:
-        return None
-    if list(arguments) == ["none"]:
-        return {}
-    routes: dict[str, str] = {}
-    for argument in arguments:
-        output, _, target = (part.strip() for part in argument.partition("="))
-        if not (output and target):
-            raise InputError(f"cannot read --feedback {argument}. Write it as OUTPUT=INPUT.")
-        if routes.setdefault(output, target) != target:
-            raise InputError(f"--feedback names output {output!r} twice. It can feed one input.")
-    return routes
+def _show_outcome(outcome: jobs.Outcome, folder: Path, json: bool) -> None:
+    if json:
+        console.show_json({"folder": folder, **outcome.to_json()})
+    else:
+        bad = f"; {console.counted(len(outcome.errors), 'bad sample')}" if outcome.errors else ""
+        console.show(f"wrote {console.counted(len(outcome.results), 'file')} to {folder}{bad}")
+    if outcome.errors:
+        raise Exit(1)
 
 
 def _output_rate(

@@ -52,6 +52,23 @@ def read_given(
     return archived | dict(named)
 
 
+def read_arrays(arguments: Sequence[str]) -> dict[str, Array]:
+    """As `read_given`, where no model says what the inputs are. They keep their order."""
+    arrays: dict[str, Array] = {}
+    for index, argument in enumerate(arguments):
+        name, equals, source = argument.partition("=")
+        if not equals or _exists(argument):
+            name, source = f"input{index}", argument
+        value = _read_source(source)
+        if isinstance(value, Picture | Sound):
+            raise InputError(f"with no model on either side, {source} must be saved as an array.")
+        if isinstance(value, dict):
+            arrays |= value if source == argument else {name: _one_array(value, name, source)}
+        else:
+            arrays[name] = value.value if isinstance(value, Typed) else value
+    return arrays
+
+
 def unknown_input(name: str, known: Collection[str]) -> InputError:
     return InputError(
         f"the model has no input {name!r}.{did_you_mean(name, known)} "
@@ -74,14 +91,14 @@ def _read_source(source: str) -> Given | Archive:
         if (literal := parse_literal(source)) is not None:
             return Typed(literal)
         path, _, key = source.rpartition(":")
-        if path and _exists(path) and isinstance(arrays := _read_file(path), dict):
+        if path and _exists(path) and isinstance(arrays := read_file(path), dict):
             if key not in arrays:
                 raise InputError(f"{path} has no array {key!r}. It has {listed(arrays)}.")
             return arrays[key]
-    return _read_file(source)
+    return read_file(source)
 
 
-def _read_file(path: str) -> Given | Archive:
+def read_file(path: str) -> Given | Archive:
     try:
         with Path(os.path.expanduser(path)).open("rb") as file:  # noqa: PTH111 (never raises)
             return _read_content(file if file.seekable() else io.BytesIO(file.read()), path)

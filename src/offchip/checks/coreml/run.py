@@ -1,0 +1,80 @@
+"""All the checks of one Core ML model, in order."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from offchip.checks.closeness import USUAL
+from offchip.checks.coreml import damage, description, integers, neural_engine
+from offchip.checks.coreml.constants import infinite_constants
+from offchip.checks.coreml.neural_engine_numerics import reported_faults
+from offchip.checks.coreml.shapes import try_shapes
+from offchip.checks.coreml.sites import sites
+from offchip.checks.coreml.suggest import suggest_float32
+from offchip.checks.findings import Finding
+from offchip.checks.literal import Feed
+from offchip.checks.numerics import check_numerics
+from offchip.checks.report import Report
+from offchip.coreml.interface import DescriptionError
+from offchip.coreml.lower import unsupported
+from offchip.coreml.read import read
+from offchip.coreml.source import CoreMLSource
+from offchip.errors import ModelError, UnsupportedError
+from offchip.layout import BUNDLE_SUFFIXES
+
+_UNSUPPORTED = "offchip cannot run this op, so it checks the model only in part."
+
+
+def check_files(
+    path: Path, function: str | None, random_weights: bool, report: Report
+) -> CoreMLSource | None:
+    """Read the model. It is returned unless what the report now has stops the other checks."""
+    try:
+        model = read(path)
+    except ModelError as error:
+        code = description.CODE if isinstance(error, DescriptionError) else "damaged-file"
+        report.findings.append(damage.damaged(error, path, code))
+        model = None
+    if model:
+        # A bare program is often passed around without its weights. A bundle is not.
+        bare = path.suffix not in (*BUNDLE_SUFFIXES, ".zip")
+        report.findings += damage.damaged_weights(model, may_be_missing=bare or random_weights)
+    stopped = bool(report.findings)
+    told = " ".join(finding.message for finding in report.findings)
+    report.findings += [f for f in damage.replaced_files(path) if f.where not in told]
+    return None if stopped or not model else CoreMLSource(model, function, random_weights=True)
+
+
+def check_program(source: CoreMLSource, report: Report) -> bool:
+    """The checks that need no inputs. Returns whether offchip can run the model."""
+    program = list(sites(source.function.body, source.model.origin))
+    refused = {op for uses in unsupported(source.function).values() for op in uses}
+    report.findings += description.mismatches(source)
+    report.findings += infinite_constants(program, source.model.weights)
+    report.findings += [
+        site.finding("unsupported-op", "warning", _UNSUPPORTED, None)
+        for site in program
+        if site.operation in refused
+    ]
+    try:
+        found, surveys = ([], []) if refused else try_shapes(source)
+    except UnsupportedError as error:
+        found, surveys = [Finding("unsupported-op", "warning", str(error), source.model.origin)], []
+    report.findings += found
+    report.flops = surveys[0].flops if surveys else {}
+    report.neural_engine = neural_engine.eligibility(program, source.interface, surveys)
+    report.findings += neural_engine.notes(report.neural_engine)
+    return bool(surveys)
+
+
+def check_run(
+    source: CoreMLSource, feed: Feed, report: Report, suggest: Callable[[int], None] | None = None
+) -> None:
+    """The checks that need inputs. `suggest` asks for the float32 search, and hears of each trial."""
+    if (declared := check_numerics(source, feed, source.model.origin, report)) is None:
+        return
+    program = list(sites(source.function.body, source.model.origin))
+    report.findings += integers.changed_integers(report.ops)
+    report.findings += integers.stray_indices(declared)
+    report.findings += reported_faults(declared, program)
+    if suggest:
+        report.suggestion = suggest_float32(source, program, feed, USUAL["float16"], suggest)

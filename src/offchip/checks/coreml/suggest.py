@@ -1,0 +1,172 @@
+"""Searches for a small set of ops to keep in float32, so that the outputs come right.
+
+It starts from the ops whose values fp16 cannot hold, adds those where the error grows most until
+the outputs are right, and then takes out all that it can. Each set is tried by running the model.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from offchip.checks.closeness import Difference, Tolerance, difference
+from offchip.checks.coreml.mixed_precision import WIDE, can_keep, keeping
+from offchip.checks.coreml.sites import Site, converters_name
+from offchip.checks.divergence import paired
+from offchip.checks.literal import Feed, named_results, run_literally, shapes_of
+from offchip.checks.steps import Trace
+from offchip.checks.trace import trace
+from offchip.coreml.program import Operation
+from offchip.coreml.source import CoreMLSource
+from offchip.errors import InputError
+from offchip.origin import Origin
+
+_LARGEST, _LEAST_NORMAL = 65504, 2**-14
+_MOST_TRIALS = 64  # for making the set smaller; it is right after any number of them
+_EXACT_DB = 70  # about what one rounding to fp16 leaves
+_SELECTOR = """\
+import re
+
+KEEP_FLOAT32 = {{{names}}}
+
+def op_selector(op):
+    name = re.sub("[^a-zA-Z0-9_]", "_", op.name)  # as the saved model spells it
+    return KEEP_FLOAT32.isdisjoint([name, "op_" + name])
+
+# ct.convert(..., compute_precision=ct.transform.FP16ComputePrecision(op_selector))
+"""
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """`ops` is empty if the outputs are right already, and None if no set makes them so."""
+
+    ops: list[Origin] | None
+    of_ops: int
+    outputs: list[Difference]  # from the model all in float32, with those ops kept
+    code: str | None = None
+    assumes_finite_constants: bool = False
+
+
+def suggest_float32(
+    source: CoreMLSource,
+    program: Sequence[Site],
+    feed: Feed,
+    tolerance: Tolerance,
+    tried: Callable[[int], None],
+) -> Suggestion:
+    """`tried` is told the size of each set that is run."""
+    search = _Search(source, program, feed, tolerance, tried)
+    count = sum(not site.kind.startswith("const") for site in program)
+    kept = search.grown()
+    if kept is None:
+        return Suggestion(None, count, search.outputs(frozenset(search.sites)))
+    kept = search.shrunk(kept)
+    sites = [site for op, site in search.sites.items() if op in kept]
+    names = ", ".join(dict.fromkeys(ascii(converters_name(site.operation)) for site in sites))
+    return Suggestion(
+        [site.origin for site in sites],
+        count,
+        search.outputs(kept),
+        _SELECTOR.format(names=names) if kept else None,
+        any(map(_has_infinite_constant, sites)),
+    )
+
+
+class _Search:
+    def __init__(
+        self,
+        source: CoreMLSource,
+        program: Sequence[Site],
+        feed: Feed,
+        tolerance: Tolerance,
+        tried: Callable[[int], None],
+    ) -> None:
+        self.sites = {site.operation: site for site in program if can_keep(site.operation)}
+        self._source, self._feed, self._tolerance, self._tried = source, feed, tolerance, tried
+        self._users: dict[Operation | None, list[Operation]] = {}
+        for op, site in self.sites.items():
+            for x in site.operands:
+                self._users.setdefault(x.producer, []).append(op)
+        self._by_result = {y.name: op for op, site in self.sites.items() for y in site.results}
+        self._right = self._trace(frozenset(self.sites))
+        self._results: dict[frozenset[Operation], list[Difference]] = {}
+
+    def outputs(self, kept: frozenset[Operation]) -> list[Difference]:
+        if kept not in self._results:
+            self._tried(len(kept))
+            model = keeping(self._source, kept).lower("declared", shapes_of(self._feed))
+            try:
+                found = named_results(self._source.interface, run_literally(model, self._feed))
+            except InputError as error:  # rounding has spoiled an index or a size
+                self._results[kept] = [Difference("", (), str(error))]
+            else:
+                self._results[kept] = [
+                    difference(name, y, self._right.outputs[name], self._tolerance)
+                    for name, y in found.items()
+                ]
+        return self._results[kept]
+
+    def grown(self) -> frozenset[Operation] | None:
+        """A set that works, if there is one."""
+        if any((y != y).any() for y in self._right.outputs.values()):
+            return None
+        kept, more, stride = frozenset[Operation](), self._out_of_range(), 2
+        while not self._works(kept):
+            if len(kept) == len(self.sites):
+                return None
+            more = more or self._worst(kept, stride) or set(self.sites)
+            kept, more, stride = kept | more, set(), stride * 2
+        return kept
+
+    def shrunk(self, kept: frozenset[Operation]) -> frozenset[Operation]:
+        """Take out runs of ops, from half of the set down to one op at a time."""
+        limit, run = len(self._results) + _MOST_TRIALS, len(kept)
+        while run > 1:
+            run = math.ceil(run / 2)
+            order = [op for op in self.sites if op in kept]
+            for start in reversed(range(0, len(order), run)):
+                fewer = kept.difference(order[start : start + run])
+                if len(self._results) < limit and self._works(fewer):
+                    kept = fewer
+        return kept
+
+    def _works(self, kept: frozenset[Operation]) -> bool:
+        return not any(output.fault for output in self.outputs(kept))
+
+    def _trace(self, kept: frozenset[Operation]) -> Trace:
+        return trace(keeping(self._source, kept), "declared", self._feed)
+
+    def _out_of_range(self) -> set[Operation]:
+        """The ops that give or take values too large or too small for fp16."""
+        found = {op for op, site in self.sites.items() if _has_infinite_constant(site)}
+        for step in self._right.steps:
+            op = self._by_result.get(step.origin.name.removesuffix(WIDE))
+            peak = step.reading.peak
+            if op and (peak > _LARGEST or 0 < peak < _LEAST_NORMAL):
+                found |= {op, *self._users.get(op, ())}
+        return found
+
+    def _worst(self, kept: frozenset[Operation], count: int) -> set[Operation]:
+        """The ops at which the error grows most, with the neighbours that round their values."""
+        try:
+            mixed = self._trace(kept)
+        except InputError:
+            return set()
+        pairs = paired(mixed, self._right)
+        clarity = {pair.actual: max(min(pair.snr_db, _EXACT_DB), -20) for pair in pairs}
+        loss: dict[Operation, float] = {}
+        for step in mixed.steps:
+            given = min((clarity[x] for x in step.operands if x in clarity), default=_EXACT_DB)
+            if op := self._by_result.get(step.origin.name.removesuffix(WIDE)):
+                loss[op] = max(loss.get(op, 0), given - clarity.setdefault(step, given))
+        near = (self._near(op) - kept for op in sorted(loss, key=lambda op: -loss[op]))
+        return set().union(*[ops for ops in near if ops][:count])
+
+    def _near(self, op: Operation) -> set[Operation]:
+        sources = {x.producer for x in self.sites[op].operands}
+        return {op, *self._users.get(op, ()), *(self.sites.keys() & sources)}
+
+
+def _has_infinite_constant(site: Site) -> bool:
+    values = (x.value for x in site.operands if x.dtype == "fp16")
+    return any(value is not None and (abs(value) == math.inf).any() for value in values)

@@ -1,0 +1,67 @@
+"""Lines up two traces, and finds where they part."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from offchip.checks.closeness import Difference, Tolerance
+from offchip.checks.steps import Step, Trace
+
+_MARGIN_DB = 6  # for the noise in a sketch's estimate
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One op in two runs."""
+
+    actual: Step
+    expected: Step
+    snr_db: float
+
+
+def paired(actual: Trace, expected: Trace) -> list[Pair]:
+    """The ops that both have, in order. None are if that is under half of the smaller graph."""
+    others, pairs = _by_key(expected.steps), []
+    for key, step in _by_key(actual.steps).items():
+        other = others.get(key)
+        if other and other.shape == step.shape:
+            snr = step.reading.snr_db(other.reading)
+            pairs += [] if snr is None else [Pair(step, other, snr)]
+    shared = sum(pair.actual.origin.kind != "input" for pair in pairs)
+    fewest = min(sum(s.origin.kind != "input" for s in t.steps) for t in (actual, expected))
+    return pairs if 2 * shared >= fewest else []
+
+
+def culprits(
+    actual: Trace, pairs: Sequence[Pair], outputs: Iterable[Difference], tolerance: Tolerance
+) -> list[Pair]:
+    """The ops whose error is carried, op by op, into an output. The first is where it starts.
+
+    That leaves out an error that does no harm, such as in a mask that a softmax ignores.
+    """
+    failed = [output for output in outputs if output.fault]
+    if not failed:
+        return []
+    limits = [o.snr_db + _MARGIN_DB for o in failed if o.snr_db is not None and not o.non_finite]
+    limit = max(tolerance.snr_db or -math.inf, min(limits, default=0))
+    wrong = {pair.actual: pair for pair in pairs if pair.snr_db < limit}
+    right = {pair.actual for pair in pairs} - wrong.keys()
+    used = {operand for step in actual.steps for operand in step.operands}
+    names = {output.name for output in failed}
+    carrying = {step for step in actual.steps if step.origin.name in names}
+    carrying = carrying or {step for step in actual.steps if step not in used}
+    for step in reversed(actual.steps):
+        if step in carrying and step not in right:
+            carrying.update(step.operands)
+    return [pair for step, pair in wrong.items() if step in carrying] or list(wrong.values())
+
+
+def _by_key(steps: Iterable[Step]) -> dict[tuple[str, str, int], Step]:
+    seen: Counter[tuple[str, str]] = Counter()  # a pipeline's stages may use the same names
+    found = {}
+    for step in steps:
+        key = step.origin.kind, step.key
+        found[(*key, seen[key])] = step
+        seen[key] += 1
+    return found

@@ -1,0 +1,92 @@
+"""Runs a stream at two precisions, each on its own state, to see whether they part."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from offchip.checks.closeness import decibels
+from offchip.checks.findings import Finding
+from offchip.checks.literal import Feed, whole_feed
+from offchip.errors import InputError
+from offchip.spec import Array
+from offchip.stream import Stream
+
+_FEWEST_STEPS = 8
+_GROWTH_DB, _NOTICED_DB = 12, 40  # the error is four times what it was, and over 1%
+
+
+@dataclass(frozen=True)
+class Drift:
+    # For each output, fed-back input and state: the energy of its values and errors, by step.
+    energies: dict[str, list[tuple[float, float]]]
+    worst_step: int
+    worst_feed: Feed  # all that the rounded model was given at that step
+
+    @property
+    def snr_db(self) -> list[float]:
+        """The worst tensor's, at each step."""
+        steps = zip(*self.energies.values(), strict=False)
+        return [min(decibels(*pair) for pair in step) for step in steps]
+
+
+def follow(rounded: Stream, wide: Stream, steps: Iterable[Mapping[str, Any]]) -> Drift:
+    """It stops at a step that fails or gives NaN, which is then the worst."""
+    energies: dict[str, list[tuple[float, float]]] = {}
+    worst: tuple[float, int, Feed] | None = None
+    for index, inputs in enumerate(steps):
+        feed = whole_feed(rounded._interface, {**rounded._carried, **inputs}, rounded._state)
+        try:
+            actual, expected = _advanced(rounded, inputs), _advanced(wide, inputs)
+        except InputError:
+            return Drift(energies, index, feed)
+        found = {name: _energies(y, expected[name]) for name, y in actual.items()}
+        if not np.isfinite(list(found.values())).all():
+            return Drift(energies, index, feed)
+        for name, pair in found.items():
+            energies.setdefault(name, []).append(pair)
+        snr = min((decibels(*pair) for pair in found.values()), default=np.inf)
+        if worst is None or snr <= worst[0]:
+            worst = snr, index, feed
+    assert worst is not None
+    return Drift(energies, *worst[1:])
+
+
+def drifting(drift: Drift, where: str) -> Iterator[Finding]:
+    for name, steps in drift.energies.items():
+        if len(steps) < _FEWEST_STEPS:
+            continue
+        quarter, table = len(steps) // 4, np.array(steps)
+        early, late = table[:quarter].mean(axis=0), table[-quarter:].mean(axis=0)
+        # A signal that fades, as speech into silence, is not an error that grows.
+        before, after = decibels(*early), decibels(max(late[0], table[:, 0].mean()), late[1])
+        if after < min(_NOTICED_DB, before - _GROWTH_DB):
+            start = "exact" if before == np.inf else f"at {before:.0f} dB"
+            yield Finding(
+                "drift",
+                "warning",
+                f"{name!r} drifts away from the float32 run: it is {start} in the first quarter "
+                f"of {len(steps):,} steps, and at {after:.0f} dB in the last.",
+                where,
+                "Keep the state, and the ops that update it, in float32, or reset it now and then.",
+            )
+
+
+def _advanced(stream: Stream, inputs: Mapping[str, Any]) -> dict[str, Array]:
+    """Take a step, and return every tensor of numbers that it gives or changes."""
+    values = stream.step(inputs) | stream._carried
+    values |= {name: stream._state.read(name) for name in stream._interface.states}
+    arrays = {
+        name: np.asarray(list(value.values()) if isinstance(value, dict) else value)
+        for name, value in values.items()
+        if not isinstance(value, str | int)
+    }
+    return {name: array.astype(np.float64) for name, array in arrays.items()}
+
+
+def _energies(actual: Array, expected: Array) -> tuple[float, float]:
+    if actual.shape != expected.shape:
+        return np.inf, np.inf
+    kept = ~(np.isinf(expected) & (actual == expected))
+    return float(np.sum(expected[kept] ** 2)), float(np.sum((actual[kept] - expected[kept]) ** 2))

@@ -1,0 +1,136 @@
+"""Charts, as SVG. However many ops there are, a column is wide enough to see and to point at.
+
+Where a column stands for several ops it shows the worst of them, so no fault is averaged away.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from offchip.checks.page.markup import Markup, tag
+from offchip.checks.report import BufferMap
+
+_WIDTH, _LEFT, _RIGHT = 1000, 64, 992
+_TOP, _BOTTOM = 10, 170
+_MOST_COLUMNS = 232
+_MOST_TICKS = 8
+
+
+class Bar(NamedTuple):
+    height: float  # on the chart's own scale
+    style: str
+    label: str
+    link: str | None = None
+
+
+def bars(
+    items: Sequence[Bar], ticks: Mapping[float, str], limit: tuple[float, str] | None, unit: str
+) -> Markup:
+    """The scale runs from the first tick to the last. `limit` is a line across, and its label."""
+    low, *_, high = ticks
+
+    def y(height: float) -> float:
+        return _BOTTOM - (_BOTTOM - _TOP) * min(max((height - low) / (high - low), 0.01), 1)
+
+    parts = [_rule(y(height), text, "grid") for height, text in ticks.items()]
+    for x, width, bar in _columns(items):
+        shown = tag(
+            "rect",
+            x=x,
+            y=y(bar.height),
+            width=width,
+            height=_BOTTOM - y(bar.height),
+            class_=bar.style,
+        )
+        target = tag("rect", x=x, y=_TOP, width=width, height=_BOTTOM - _TOP, class_="target")
+        parts.append(tag("a", tag("title", bar.label), shown, target, href=bar.link))
+    if limit:
+        parts.append(_rule(y(limit[0]), "", "limit"))
+        parts.append(tag("text", limit[1], x=_RIGHT - 4, y=y(limit[0]) - 4, class_="end over"))
+    return _svg(_BOTTOM + 22, *parts, *_positions(len(items), _BOTTOM + 16, unit))
+
+
+def strips(rows: Mapping[str, Sequence[Bar]]) -> Markup:
+    parts, top, count = [], 4, 0
+    for name, items in rows.items():
+        parts.append(tag("text", name, x=_LEFT - 8, y=top + 14, class_="end"))
+        for x, width, bar in _columns(items):
+            cell = tag("rect", x=x, y=top, width=width, height=20, class_=bar.style)
+            parts.append(tag("a", tag("title", bar.label), cell, href=bar.link))
+        top, count = top + 24, len(items)
+    return _svg(top + 18, *parts, *_positions(count, top + 12, "op"))
+
+
+def buffer_map(buffers: BufferMap) -> Markup:
+    """Ops run from left to right, and offsets from the bottom up."""
+    bottom, count = 330, max(len(buffers.ops), 1)
+    arena = max(buffers.plan.scratch_with_reuse, 1)
+    across, up = (_RIGHT - _LEFT) / count, (bottom - _TOP) / arena
+    parts = [
+        _rule(bottom - up * arena * i / 4, in_units(arena * i / 4, "B"), "grid") for i in range(5)
+    ]
+    for index, tensor in enumerate(buffers.plan.scratch):
+        ops = " to ".join(
+            dict.fromkeys(buffers.ops[i] for i in (tensor.first, tensor.last) if buffers.ops)
+        )
+        label = f"{tensor.name}: {tensor.size:,} bytes at offset {tensor.offset:,}, from {ops}"
+        box = tag(
+            "rect",
+            tag("title", label),
+            x=_LEFT + across * tensor.first,
+            y=bottom - up * (tensor.offset + tensor.size),
+            width=max(across * (tensor.last - tensor.first + 1), 1.0),
+            height=max(up * tensor.size, 1.0),
+            class_=f"tensor shade{index % 4}",
+        )
+        parts.append(box)
+    return _svg(bottom + 22, *parts, *_positions(count, bottom + 16, "op"))
+
+
+def decades(low: int, high: int) -> dict[float, str]:
+    """Ticks for a logarithmic scale that covers these powers of ten."""
+    stride = math.ceil(max(high - low, 1) / _MOST_TICKS)
+    return {power: f"1e{power}" if power else "1" for power in range(low, high + stride, stride)}
+
+
+def in_units(count: float, unit: str) -> str:
+    power = sum(count >= 1000**step for step in range(1, 5))
+    return f"{count / 1000**power:.4g} {' kMGT'[power].strip()}{unit}"
+
+
+def _columns(items: Sequence[Bar]) -> list[tuple[float, float, Bar]]:
+    count = min(len(items), _MOST_COLUMNS)
+    columns = []
+    for index in range(count):
+        group = items[index * len(items) // count : (index + 1) * len(items) // count]
+        worst = max(group, key=lambda bar: (bar.style == "error", bar.height))
+        label = worst.label + (f" (the worst of {len(group):,})" if group[1:] else "")
+        width = (_RIGHT - _LEFT) / count
+        columns.append(
+            (_LEFT + index * width, width - min(width / 5, 2), worst._replace(label=label))
+        )
+    return columns
+
+
+def _positions(count: int, y: int, unit: str) -> list[Markup]:
+    marks = sorted({round(1 + (count - 1) * i / 5) for i in range(6)}) if count else []
+    width = (_RIGHT - _LEFT) / max(count, 1)
+    return [
+        tag(
+            "text",
+            f"{unit} {n:,}",
+            x=min(_LEFT + width * (n - 0.5), _RIGHT - 24.0),
+            y=y,
+            class_="middle",
+        )
+        for n in marks
+    ]
+
+
+def _rule(y: float, text: str, style: str) -> Markup:
+    line = tag("line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, class_=style)
+    return tag("g", line, tag("text", text, x=_LEFT - 8, y=y + 4, class_="end"))
+
+
+def _svg(height: int, *parts: Markup) -> Markup:
+    return tag("div", tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {height}"), class_="wide")

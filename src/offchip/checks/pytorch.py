@@ -1,0 +1,114 @@
+"""PyTorch modules and exported programs, called with a model's inputs."""
+
+import inspect
+import runpy
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from offchip.errors import InputError, ModelError, did_you_mean
+
+
+def is_runnable(thing: object) -> bool:
+    return callable(thing) or type(thing).__name__ == "ExportedProgram"
+
+
+def from_script(file: Path, name: str) -> Any:
+    """Run the user's own script, and take a module from it, or what a function of it returns."""
+    _torch()
+    sys.path.insert(0, str(file.absolute().parent))  # as `python FILE` would
+    with _blaming(f"{file} failed"):
+        names = runpy.run_path(str(file), run_name="offchip_reference")
+    if name not in names:
+        raise InputError(f"{file} defines no {name!r}.{did_you_mean(name, names)}")
+    found = names[name]
+    if inspect.isclass(found) or (inspect.isfunction(found) and not _parameters(found)):
+        with _blaming(f"{name}() in {file} failed"):
+            found = found()
+    if not is_runnable(found):
+        raise InputError(f"{name!r} in {file} is a {type(found).__name__}, not a PyTorch module.")
+    return found
+
+
+def from_archive(file: Path) -> Any:
+    """This runs whatever code the file holds."""
+    torch = _torch()
+    try:
+        return torch.export.load(file)
+    except Exception as error:
+        raise ModelError(f"torch.export.load cannot read {file}: {error}") from error
+
+
+def call(program: Any, inputs: Mapping[str, Any], label: str) -> Any:
+    """Inputs go by name if `forward` has those names, and else in order."""
+    torch = _torch()
+    tensors = {name: _tensor(torch, value) for name, value in inputs.items()}
+    with _blaming(f"{label} failed on these inputs"), torch.no_grad():
+        if isinstance(program, torch.export.ExportedProgram):
+            return _call_exported(program, tensors)
+        with _evaluating(torch, program):
+            if tensors.keys() <= set(_parameters(getattr(program, "forward", program))):
+                return program(**tensors)
+            return program(*tensors.values())
+
+
+def _call_exported(program: Any, tensors: dict[str, Any]) -> Any:
+    from torch.utils._pytree import tree_unflatten
+
+    names = program.graph_signature.user_inputs
+    ordered = [tensors[n] for n in names] if set(names) <= tensors.keys() else tensors.values()
+    if len(ordered) != len(names):
+        raise TypeError(f"it takes {len(names)} inputs, not {len(ordered)}")
+    examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
+    leaves = [x.to(examples[name].dtype) for name, x in zip(names, ordered, strict=True)]
+    arguments, keywords = tree_unflatten(leaves, program.call_spec.in_spec)
+    return program.module()(*arguments, **keywords)
+
+
+def _tensor(torch: Any, value: Any) -> Any:
+    """coremltools narrows int64 to int32, so a module mostly wants it widened again."""
+    if isinstance(value, torch.Tensor):
+        return value
+    array = np.array(value)
+    wanted = {"i": np.int64, "f": np.float32}.get(array.dtype.kind, array.dtype)
+    return torch.from_numpy(array.astype(wanted))
+
+
+@contextmanager
+def _evaluating(torch: Any, program: Any) -> Iterator[None]:
+    """Dropout would make the results random, and a batch norm would learn from the inputs."""
+    modules = program.modules() if isinstance(program, torch.nn.Module) else ()
+    training = [module for module in modules if getattr(module, "training", False)]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+@contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the user's own code may raise anything
+        raise InputError(f"{what}: {type(error).__name__}: {error}") from error
+
+
+def _parameters(function: Any) -> list[str]:
+    with suppress(TypeError, ValueError):  # TorchScript has no signature
+        return list(inspect.signature(function).parameters)
+    return []
+
+
+def _torch() -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise InputError("comparing with PyTorch needs it installed: pip install torch.") from None
+    return torch

@@ -1,0 +1,42 @@
+"""What a traced run shows of each op."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from offchip.checks.findings import Finding, Severity
+from offchip.checks.probes import Reading
+from offchip.coreml.program import Operation
+from offchip.origin import Origin
+from offchip.spec import Array
+
+
+@dataclass(eq=False)
+class Step:
+    """One result of one source op, or an input."""
+
+    origin: Origin
+    where: str
+    key: str  # the same for the same op in another conversion of the model
+    probe: int
+    shape: tuple[int, ...] | None
+    arguments: dict[str, list[Step]] = field(default_factory=dict)  # all but the constants
+    dtype: str | None = None  # as an ML Program declares it
+    operation: Operation | None = None
+    reading: Reading = field(init=False)
+
+    @property
+    def operands(self) -> Iterator[Step]:
+        return (step for group in self.arguments.values() for step in group)
+
+    def finding(self, code: str, severity: Severity, message: str, remedy: str) -> Finding:
+        return Finding(code, severity, message, self.where, remedy, self.origin)
+
+
+@dataclass(frozen=True)
+class Trace:
+    steps: list[Step]  # in the program's order
+    outputs: dict[str, Array]
+    # For each op that takes indices: those that are out of range, with zero for the others.
+    strays: list[Step]

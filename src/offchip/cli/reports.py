@@ -1,0 +1,146 @@
+"""What `check` and `compare` found, for a reader or for JSON."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, get_args
+
+from typer import Option
+
+from offchip.checks.closeness import Difference
+from offchip.checks.findings import Finding, Severity, figure, grouped
+from offchip.checks.report import Report
+from offchip.cli import console
+from offchip.files import whole_file
+from offchip.origin import Origin
+
+if TYPE_CHECKING:
+    from offchip.checks.coreml.neural_engine import Eligibility
+    from offchip.checks.coreml.suggest import Suggestion
+
+Html = Annotated[
+    str | None, Option(metavar="FILE", help="Also write the results as one self-contained page.")
+]
+
+
+def write_page(path: Path, title: str, report: Report) -> None:
+    from offchip.checks.page import page
+
+    with whole_file(path) as file:
+        file.write(page(title, report).encode())
+    console.note(f"wrote {path}.")
+
+
+def checked(report: Report) -> dict[str, Any]:
+    document: dict[str, Any] = {"findings": list(map(_group, grouped(report.findings)))}
+    if report.tolerance:
+        document |= compared(report)
+    if report.drift:
+        document["stream"] = {"snr_db": report.drift.snr_db, "traced_step": report.drift.worst_step}
+    if found := report.neural_engine:
+        ops = [
+            {
+                **site.origin._asdict(),
+                "chips": {
+                    chip: {"status": v.status, "reason": v.reason} for chip, v in verdicts.items()
+                },
+            }
+            for site, verdicts in found.ops.items()
+        ]
+        document["neural_engine"] = {"chips": found.chips, "ops": ops}
+    if fix := report.suggestion:
+        kept = None if fix.ops is None else list(map(_op, fix.ops))
+        document["suggestion"] = {**vars(fix), "ops": kept}
+    return document
+
+
+def compared(report: Report) -> dict[str, Any]:
+    first = report.first_divergence
+    divergence = first and {
+        "op": _op(first.actual.origin),
+        "where": first.actual.where,
+        "snr_db": first.snr_db,
+    }
+    return {
+        "tolerance": report.tolerance,
+        "outputs": report.outputs,
+        "first_divergence": divergence,
+    }
+
+
+def show_check(report: Report, *, had_inputs: bool) -> None:
+    groups = grouped(report.findings)
+    for first, *others in groups:
+        more = f" and {len(others):,} more" if others else ""
+        place = first.where if first.op is None else str(first.op)
+        console.show(f"{first.severity} {first.code}: {place}{more}")
+        for line in (*first.message.split("\n"), *filter(None, [first.remedy])):
+            console.show(f"  {line}")
+        console.show()
+    if report.neural_engine:
+        _show_eligibility(report.neural_engine)
+    if report.suggestion:
+        _show_suggestion(report.suggestion)
+    counts = Counter(group[0].severity for group in groups)
+    tally = ", ".join(console.counted(counts[level], level) for level in get_args(Severity))
+    unrun = report.neural_engine and not had_inputs
+    console.show(f"{tally}.{' Give inputs with -i to check the arithmetic too.' if unrun else ''}")
+
+
+def show_differences(outputs: Sequence[Difference], samples: Sequence[str] = ()) -> None:
+    """`samples` names the one that each output's figures are from."""
+    rows: list[tuple[str, ...]] = [("output", "SNR", "largest error", "mean error", "")]
+    for output, sample in zip(outputs, samples or [""] * len(outputs), strict=True):
+        errors = ("" if e is None else figure(e) for e in (output.max_error, output.mean_error))
+        verdict = f"FAILS: {output.fault}" if output.fault else "ok"
+        rows.append(
+            (output.name, output.snr, *errors, verdict + (sample and f" (sample {sample})"))
+        )
+    console.show_table(rows, align="<>>>")
+
+
+def _show_eligibility(found: Eligibility) -> None:
+    rows = [("", "eligible", "uncertain", "blocked", "FLOPs eligible", "hand-overs")]
+    for chip, share in found.chips.items():
+        eligible, uncertain, blocked = (f"{count:,}" for count in share.ops.values())
+        flops = "" if share.flops is None else f"{share.flops['eligible']:.1%}"
+        rows.append((chip, eligible, uncertain, blocked, flops, f"{share.hand_overs:,}"))
+    console.show("Ops for the Neural Engine. Core ML may still place an eligible op elsewhere.")
+    console.show_table(rows, align="<>>>>>")
+    console.show()
+
+
+def _show_suggestion(fix: Suggestion) -> None:
+    if fix.ops is None:
+        console.show("No choice of ops in float32 makes the outputs right. See the findings above.")
+    elif not fix.code:
+        console.show("No op needs float32: the outputs are within tolerance on these inputs.")
+    else:
+        console.show(f"Keep {len(fix.ops):,} of the {fix.of_ops:,} ops in float32:")
+        for op in fix.ops:
+            console.show(f"  {op}")
+        worst = min((o for o in fix.outputs if o.snr), key=lambda o: o.snr_db or 0, default=None)
+        closeness = f" ({worst.snr})" if worst else ""
+        console.show(f"Run that way on these inputs, the model agrees with float32{closeness}.")
+        if fix.assumes_finite_constants:
+            console.show("That assumes that the infinite constants were finite before conversion.")
+        console.show("Convert the same source again with:")
+        for line in ("", *fix.code.splitlines()):
+            console.show(line)
+    console.show()
+
+
+def _group(findings: Sequence[Finding]) -> dict[str, Any]:
+    repeats = [{"where": f.where, "op": _op(f.op), "message": f.message} for f in findings[1:]]
+    return {
+        **vars(findings[0]),
+        "op": _op(findings[0].op),
+        "count": len(findings),
+        "repeats": repeats,
+    }
+
+
+def _op(origin: Origin | None) -> dict[str, Any] | None:
+    return origin and origin._asdict()
