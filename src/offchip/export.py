@@ -23,7 +23,7 @@ def export_onnx(source: Source, path: StrPath, precision: Precision = "float32")
     check_precision(precision)
     model = source.lower(precision)
     tidy(model)
-    _name_labels(model, source.interface)
+    name_labels(model, source.interface)
     model.doc_string = " ".join(source.notes)
     weights = [x.const_value for x in model.graph.initializers.values() if x.const_value]
     if sum(weight.nbytes for weight in weights) > INLINE_BYTES:
@@ -33,7 +33,7 @@ def export_onnx(source: Source, path: StrPath, precision: Precision = "float32")
             file.write(ir.to_proto(model).SerializeToString())
 
 
-def _name_labels(model: ir.Model, interface: Interface) -> None:
+def name_labels(model: ir.Model, interface: Interface) -> None:
     """Engines give a classifier's label as an index, but a file must carry the labels."""
     g = Builder.of(model)
     for position, spec in enumerate(interface.outputs.values()):

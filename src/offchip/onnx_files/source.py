@@ -30,7 +30,7 @@ class OnnxSource:
         extensions: Mapping[str, Lowering] | None = None,
     ) -> None:
         self.file = file
-        self.notes: list[str] = []
+        self.notes = [STAND_IN_NOTE] if STAND_IN_NOTE in str(file.proto.doc_string) else []
         self._random_weights, self._extensions = random_weights, extensions or {}
         self._graph, self._labels = file.proto.graph, _label_lookups(file.proto.graph)
         weights = {tensor.name for tensor in self._graph.initializer}

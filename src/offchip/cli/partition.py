@@ -1,0 +1,67 @@
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+from typer import Argument, Option
+
+from offchip.cli import console, options
+from offchip.errors import InputError
+from offchip.layout import RYZEN_WRAPPER
+from offchip.locate import locate
+
+T = TypeVar("T")
+
+_UNTRIED = "no partition that offchip wrote has been loaded on an NPU."
+
+
+def partition(
+    model: options.ModelPath,
+    out: Annotated[str, Argument(metavar="OUT", help="The folder to write.")],
+    shapes: Annotated[
+        list[str] | None,
+        Option(
+            metavar="ROW",
+            help="Sizes for the flexible axes: h=64,w=48 or NAME=1x3x64x48, or a .json file of"
+            " rows. Repeat it for each row.",
+        ),
+    ] = None,
+    rounding: Annotated[
+        Literal["toward-zero", "nearest"],
+        Option(help="How weights round. AMD's packer truncates; nearest is more accurate."),
+    ] = "toward-zero",
+    function: options.Function = None,
+    random_weights: options.RandomWeights = False,
+    json: options.Json = False,
+) -> None:
+    """Split an ONNX or Core ML model into Ryzen AI partitions and CPU nodes."""
+    from offchip.formats import open_source
+    from offchip.ryzen import partition as partitioner
+    from offchip.ryzen.partition.shapes import parse
+
+    if not out:
+        raise InputError("the folder to write has an empty name.")
+    folder, rows = Path(out).expanduser(), [row for text in shapes or () for row in parse(text)]
+    source = open_source(locate(model), function, random_weights)
+    report = partitioner.partition(source, folder, rows, rounding, _progress)
+    for message in source.notes:
+        console.warn(message)
+    if not report.fused_ops:
+        console.warn("no op of this model can go to the NPU. `offchip report --why` says why.")
+    console.note(_UNTRIED)
+    if json:
+        console.show_json(
+            {"path": folder / RYZEN_WRAPPER, "rounding": rounding, **report.to_json()}
+        )
+        return
+    npu = f"{console.counted(report.fused_ops, 'op')} in {console.counted(report.npu_nodes, 'partition')}"
+    cpu = console.counted(report.cpu_nodes, "node")
+    console.show(
+        f"wrote {folder / RYZEN_WRAPPER}: {npu}, {cpu} on the CPU, {report.ratio}% offloaded"
+    )
+
+
+def _progress(items: Iterable[T], total: int, description: str) -> Iterable[T]:
+    if not sys.stderr.isatty():  # a log gets a line, in place of a bar
+        console.note(f"{description.lower()}...")
+    return console.progress(items, total, description)

@@ -1,0 +1,89 @@
+"""Splits a graph into DynamicDispatch partitions for the NPU, and what stays on the CPU."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import onnx_ir as ir
+
+from offchip.export import name_labels
+from offchip.graph.source import Source
+from offchip.graph.value import Value
+from offchip.layout import RYZEN_WRAPPER
+from offchip.ryzen import bundle, meta, report
+from offchip.ryzen.bfp import Rounding
+from offchip.ryzen.partition import folder as files
+from offchip.ryzen.partition import linear, links, metas, pointwise, wrapper
+from offchip.ryzen.partition.attention import attention, heads_first
+from offchip.ryzen.partition.editor import Editor
+from offchip.ryzen.partition.norms import norm
+from offchip.ryzen.partition.rows import Rows
+from offchip.ryzen.partition.shapes import Request, rows_for
+from offchip.ryzen.partition.storage import choose_storage
+from offchip.ryzen.partition.tidy import tidy
+
+# Passes the items through, given also their number and what is being done to them.
+Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
+
+# Larger patterns go first, before smaller ones can take a part of them.
+_SWEEPS = (
+    [attention],
+    [norm],
+    [linear.conv, linear.linear],
+    [heads_first, linear.modulation],
+    [
+        *(pointwise.silu, pointwise.gelu, pointwise.binary, pointwise.concat, pointwise.slice_),
+        *(pointwise.resize, pointwise.depth_to_space, pointwise.in_the_npus_layout),
+    ],
+)
+
+
+def partition(
+    source: Source,
+    folder: Path,
+    shapes: Sequence[Request] = (),
+    rounding: Rounding = "toward-zero",
+    progress: Progress = lambda items, total, description: items,
+) -> report.Report:
+    """Write `replaced.onnx`, `cache/` and `onnx_report.txt` in `folder`."""
+    with files.staged(folder) as stage:
+        model, rows = _lowered(source, shapes)
+        e = Editor(model, rows)
+        tidy(e)
+        for rules in progress(_SWEEPS, len(_SWEEPS), "Matching ops"):
+            e.sweep(*rules)
+        links.link(e)
+        links.group(e)
+        blocks = choose_storage(e)
+        groups, constants = wrapper.groups(e), {}
+        for group in groups:
+            described, own = metas.describe(group, rows, blocks, rounding)
+            meta.write(described, stage / bundle.meta_name(group.name))
+            constants |= {
+                t.file_name: (n, own[t.file_name])
+                for n, t in described.tensor_map.items()
+                if t.file_name
+            }
+        for file, (name, constant) in progress(
+            constants.items(), len(constants), "Packing weights"
+        ):
+            files.write_constant(constant, stage / file, rounding, name)
+        wrapper.wrap(e, groups)
+        name_labels(model, source.interface)
+        model.doc_string = " ".join(source.notes)
+        files.write_wrapper(model, stage)
+        summary = report.of(bundle.read(stage / RYZEN_WRAPPER)).summarized()
+        (stage / files.REPORT).write_text(report.draw(summary), encoding="utf-8")
+    return summary
+
+
+def _lowered(source: Source, shapes: Sequence[Request]) -> tuple[ir.Model, Rows]:
+    model = source.lower("float32")
+    rows = rows_for(model.graph, source.interface, shapes)
+    if len(rows) == 1 and rows[0]:  # with one row, the model is static
+        inputs = cast(Sequence[Value], model.graph.inputs)
+        model = source.lower(
+            "float32", {str(x.name): meta.resolved(x.dims, rows[0]) for x in inputs}
+        )
+        rows = [{}]
+    return model, Rows(model.graph, rows)

@@ -1,0 +1,77 @@
+"""Writes a partitioned model, so that it appears only when it is whole."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import onnx_ir as ir
+
+from offchip.errors import InputError, ModelError, OffchipError
+from offchip.export import INLINE_BYTES
+from offchip.layout import RYZEN_WRAPPER
+from offchip.onnx_files.read import read
+from offchip.ryzen.bfp import Rounding
+from offchip.ryzen.bundle import DOMAIN
+from offchip.ryzen.partition.kernel import Constant
+
+REPORT = "onnx_report.txt"
+_DATA = f"{RYZEN_WRAPPER}.data"
+_OWN_NAMES = (RYZEN_WRAPPER, _DATA, "cache", REPORT)
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yield a folder whose files then take the place of any earlier partition in `folder`."""
+    is_new = not folder.exists()
+    try:
+        _refuse_to_overwrite(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".offchip-", dir=folder) as scratch:
+            Path(scratch, "cache").mkdir()
+            yield Path(scratch)
+            # The wrapper goes first and comes last, so a mixture never looks like a model.
+            for name in _OWN_NAMES:
+                with suppress(FileNotFoundError):
+                    shutil.move(folder / name, Path(scratch, f"old {name}"))
+            for name in reversed(_OWN_NAMES):
+                with suppress(FileNotFoundError):
+                    Path(scratch, name).replace(folder / name)
+    except OSError as error:
+        raise InputError(f"cannot write {folder}: {error.strerror or error}.") from error
+    finally:
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()  # if nothing came of it
+
+
+def write_wrapper(model: ir.Model, folder: Path) -> None:
+    weights = (x.const_value for x in model.graph.initializers.values())
+    large = sum(weight.nbytes for weight in weights if weight is not None) > INLINE_BYTES
+    ir.save(model, folder / RYZEN_WRAPPER, external_data=_DATA if large else None)
+
+
+def write_constant(constant: Constant, path: Path, rounding: Rounding, op: str) -> None:
+    with path.open("wb") as file:
+        for piece in constant.pieces:
+            try:
+                file.write(piece.part.pack(piece.weight(), piece.bias, rounding).data)
+            except ValueError as error:
+                raise ModelError(f"cannot pack {op!r}: {error}.") from None
+
+
+def _refuse_to_overwrite(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"cannot write {folder}: it is a file. Name a folder.")
+    if present := [name for name in _OWN_NAMES if (folder / name).exists()]:
+        with suppress(OffchipError):
+            proto = read(folder / RYZEN_WRAPPER).proto
+            if proto.producer_name == "offchip" and any(
+                o.domain == DOMAIN for o in proto.opset_import
+            ):
+                return
+        raise InputError(
+            f"{folder / present[0]} exists, and is not of a partition that offchip wrote."
+            " Remove it, or name another folder."
+        )
