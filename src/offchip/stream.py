@@ -21,7 +21,7 @@ class Stream:
 
     def __init__(
         self,
-        predict: Callable[[dict[str, Any], Any], dict[str, Any]],
+        predict: Callable[[dict[str, Any], Any, set[tuple[int, int]]], dict[str, Any]],
         interface: Interface,
         ancestry: Ancestry,
         feedback: Mapping[str, str] | None,
@@ -34,6 +34,8 @@ class Stream:
         unfed = [name for name in returned_as_given(interface) if name not in feedback.values()]
         self._routes = [*self.feedback.items(), *((name, name) for name in unfed)]
         self._fed_back = {output for output, _ in self._routes}
+        inputs, outputs = list(interface.inputs), list(interface.outputs)
+        self._positions = {i: (inputs.index(i), outputs.index(o)) for o, i in self._routes}
         self._predict, self._interface, self._make_state = predict, interface, make_state
         self._carried: dict[str, Any]
         self._state: Any
@@ -49,7 +51,9 @@ class Stream:
             raise InputError(
                 f"step() takes a dict from input names to values, not {type(inputs).__name__}."
             )
-        outputs = self._predict({**self._carried, **inputs}, self._state)
+        # Nobody else holds the carried arrays, so the engine may update them in place.
+        spent = {pair for name, pair in self._positions.items() if name not in inputs}
+        outputs = self._predict({**self._carried, **inputs}, self._state, spent)
         self._carried = {target: outputs[source] for source, target in self._routes}
         return {name: value for name, value in outputs.items() if name not in self._fed_back}
 

@@ -1,6 +1,6 @@
 """What every engine offers."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
 from offchip.origin import Cost
@@ -15,11 +15,12 @@ class Engine(Protocol):
 
     name: str
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, inputs: Sequence[Array], spent: Collection[tuple[int, int]] = ()) -> list[Array]:
         """The graph's outputs from its inputs, both in order. The results are the caller's own.
 
         The last `Builder.states` inputs are states, and as many last outputs are their new values.
         The engine may write a new value into the state's own array, and return that array.
+        It may do so too for each (input, output) in `spent`, but not in a run that fails.
         """
 
     def profile(self, inputs: Sequence[Array], runs: int) -> list[Cost]:

@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,7 @@ class OrtEngine:
         updates = {name for names in self._in_place.values() for name in names}
         self._outputs = [y.name for y in self._session.get_outputs() if y.name not in updates]
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, inputs: Sequence[Array], spent: Collection[tuple[int, int]] = ()) -> list[Array]:
         feed = dict(zip(self._inputs, inputs, strict=True))
         try:
             results = self._run(self._session, feed)

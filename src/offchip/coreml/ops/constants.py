@@ -162,7 +162,7 @@ def _palette(indices: Array, lut: Array, counts: Ints) -> Coded:
     tables = lut.reshape(*counts, -1)
     if indices.size and not 0 <= indices.min() <= indices.max() < tables.shape[-1]:
         raise ValueError("an index is past the end of the table")
-    starts = np.arange(0, lut.size, tables.shape[-1], np.int32).reshape(counts)
+    starts = np.arange(0, lut.size, tables.shape[-1], dtype=np.int32).reshape(counts)
     return Coded(indices, None, _spread(starts, indices), lut.ravel())
 
 

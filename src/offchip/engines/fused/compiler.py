@@ -1,5 +1,6 @@
 """Compiles a graph to the folder that `FusedEngine` opens."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -30,7 +31,7 @@ from offchip.engines.fused.program import (
 from offchip.engines.fused.schedule import Condition, Step, Unfit
 from offchip.engines.fused.sizes import Atom, Size
 from offchip.engines.fused.tensors import Buffer
-from offchip.engines.fused.translate import Ranges, Translation, check_ops, translate
+from offchip.engines.fused.translate import Ranges, check_ops, translate
 from offchip.graph.builder import Builder
 from offchip.graph.rewrites import simplify
 
@@ -44,6 +45,8 @@ def compile_model(
     simplify(model)
     translation = translate(model.graph, ranges, target, fast)
     steps = memory.without_copies(fusion.fuse(translation.schedule.steps))
+    if any(step.scatters for step in steps):
+        steps = memory.checks_first(steps)
     slots, slot_bytes = memory.assign_slots(steps)
     first_output = FIRST_INPUT + len(translation.inputs)
     first_slot = first_output + len(translation.outputs)
@@ -71,10 +74,8 @@ def compile_model(
                 ProductKernel(k, step).emit()
             else:
                 loop_kernel(k, step)
-            arguments = formulas.refs(k.arguments)
-            calls.append(
-                Call(module.add(k), arguments, *formulas.refs([k.units, k.work]), step.origin)
-            )
+            units, work, *arguments = formulas.refs([k.units, k.work, *k.arguments])
+            calls.append(Call(module.add(k), arguments, units, work, step.origin))
             scratch.add(k.scratch_bytes)
     (folder / CODE).write_bytes(native.assemble(module.text(), target))
     Program(
@@ -91,21 +92,20 @@ def compile_model(
         slots=formulas.refs(slot_bytes),
         scratch=formulas.refs(list(scratch)),
         states=Builder.of(model).states,
-        overwritable=_overwritable(translation, steps, Builder.of(model).states),
+        overwritable=_overwritable(steps),
     ).write(folder)
 
 
-def _overwritable(
-    translation: Translation, steps: Sequence[Step], states: int
-) -> list[tuple[int, int, list[int]]]:
-    found = []
-    for back in range(1, states + 1):
-        old, new = translation.inputs[-back], translation.outputs[-back]
-        assert old.view and old.view.buffer and new.view and new.view.buffer
-        idle = memory.overwrites(steps, old.view.buffer, new.view.buffer)
-        if idle is not None and old.shape == new.shape:
-            found.append((old.view.buffer.position, new.view.buffer.position, idle))
-    return found
+def _overwritable(steps: Sequence[Step]) -> list[tuple[int, int, list[int]]]:
+    """It is only worth it for an output that is partly a copy of the input."""
+    pairs = {
+        (old, new)
+        for step in steps
+        for old, new in itertools.product(step.reads, step.writes)
+        if (old.kind, new.kind, len(step.nodes)) == ("input", "output", 2)
+    }
+    found = [(a.position, b.position, memory.overwrites(steps, a, b)) for a, b in pairs]
+    return sorted((old, new, needless) for old, new, needless in found if needless)
 
 
 class _Constants:

@@ -4,7 +4,7 @@ import itertools
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -97,11 +97,11 @@ class FusedEngine:
         self._plans: dict[object, _Plan | Engine] = {}
         self._idle: list[_Workspace] = []
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, inputs: Sequence[Array], spent: Collection[tuple[int, int]] = ()) -> list[Array]:
         plan = self._plan(inputs)
         if not isinstance(plan, _Plan):
             return plan.run(inputs)
-        with self._bound(plan, inputs) as (space, outputs):
+        with self._bound(plan, inputs, spent) as (space, outputs):
             self._call(plan, space, 0, len(plan.calls))
         return outputs
 
@@ -146,7 +146,7 @@ class FusedEngine:
 
     @contextmanager
     def _bound(
-        self, plan: _Plan, inputs: Sequence[Array]
+        self, plan: _Plan, inputs: Sequence[Array], spent: Collection[tuple[int, int]] = ()
     ) -> Iterator[tuple[_Workspace, list[Array]]]:
         """A workspace that is ready to run on these inputs, and the arrays for the results."""
         try:
@@ -160,8 +160,12 @@ class FusedEngine:
             raise InputError(f"{_FAILED}: there is not enough memory.") from error
         calls = plan.calls.copy()
         for old, new, needless in self._program.overwritable:
-            if inputs[old].flags.writeable:
-                outputs[new], calls[needless, -1] = inputs[old], 0
+            is_state = len(inputs) - old == len(outputs) - new <= self._program.states
+            x = inputs[old]
+            if (is_state or (old, new) in spent) and x.flags.writeable:
+                outputs[new] = x.reshape(outputs[new].shape)
+                for i in needless:
+                    calls[i, -1] = 0
         space.addresses[[FAULT, CONSTANTS_BASE]] = 0, self._constants.ctypes.data
         space.addresses[FIRST_INPUT : space.first_slot] = [
             x.ctypes.data for x in (*inputs, *outputs)

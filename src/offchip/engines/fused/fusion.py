@@ -22,8 +22,8 @@ def fuse(steps: Sequence[Step]) -> list[Step]:
             maker, between = done[i], done[i + 1 :]
             if not maker.writes & step.reads:
                 continue
-            early = not any(_ordered(other, step) for other in between)
-            late = not any(_ordered(maker, other) for other in between)
+            early = not any(other.must_precede(step) for other in between)
+            late = not any(maker.must_precede(other) for other in between)
             if (early or late) and (merged := _merged(maker, step)):
                 spent = {b for b in maker.writes if last_read.get(b, -1) <= position}
                 spent -= merged.reads.union(*(other.reads for other in between))
@@ -50,11 +50,6 @@ def _without(step: Step, unread: set[Buffer]) -> Step:
     gone = {buffer for buffer in unread if buffer.kind == "arena"}
     stores = tuple(x for x in step.stores if x.view and x.view.buffer not in gone)
     return step if stores == step.stores else replace(step, stores=stores)
-
-
-def _ordered(first: Step, second: Step) -> bool:
-    """Two steps that only write to one buffer write to different parts of it."""
-    return bool(first.writes & second.reads or first.reads & second.writes)
 
 
 def _merged(maker: Step, step: Step) -> Step | None:
@@ -93,10 +88,9 @@ def _merged(maker: Step, step: Step) -> Step | None:
         if not maker.shape or on_makers_axes(last_axis) != same_last:
             return None
     views = {node.view: on_makers_axes(node.view) for node in step.nodes if node.view}
-    if any(
-        v is None or (v.buffer in maker.writes and v not in made)
-        for v in views.values()
-        if v is None or v.buffer not in step.writes
+    read = [views[view] for view in step.loads]
+    if None in views.values() or any(
+        v and v.buffer in maker.writes and v not in made for v in read
     ):
         return None
 

@@ -22,8 +22,6 @@ def without_copies(steps: Sequence[Step]) -> list[Step]:
             continue
         if any(source in step.reads for step in after) and changed_later:
             continue
-        if any(target in step.reads for step in before):
-            continue
 
         def moved(
             view: View, source: Buffer = source, to: Buffer = target, by: Size = offset
@@ -36,8 +34,24 @@ def without_copies(steps: Sequence[Step]) -> list[Step]:
     return steps
 
 
+def checks_first(steps: Sequence[Step]) -> list[Step]:
+    """Put the steps that can fail, and those that they need, before any update that can wait."""
+    first: list[Step] = []
+    reads, writes = set[Buffer](), set[Buffer]()
+    for step in reversed(steps):
+        if step.may_fail or step.writes & reads or step.reads & writes:
+            first.append(step)
+            reads |= step.reads
+            writes |= step.writes
+    early = set(first)
+    return sorted(steps, key=lambda step: step not in early)
+
+
 def overwrites(steps: Sequence[Step], old: Buffer, new: Buffer) -> list[int] | None:
-    """If an output can be written over an input, the steps that would then copy it onto itself."""
+    """If an output can be written over an input, the steps that would then copy it onto itself.
+
+    It can be if nothing reads the input, or can fail, once the writing has begun.
+    """
     if (old.dtype, old.size) != (new.dtype, new.size):
         return None
     idle, changed = [], False
@@ -47,7 +61,7 @@ def overwrites(steps: Sequence[Step], old: Buffer, new: Buffer) -> list[int] | N
             idle.append(i)
             continue
         changed |= new in step.writes
-        if changed and old in step.reads:
+        if changed and (old in step.reads or step.may_fail):
             return None
     return idle
 
@@ -82,13 +96,9 @@ def in_bounds(step: Step) -> set[Size]:
     if product := step.product:
         reaches += [(view, product.left.shape) for view in product.left.views]
         shape, lead = product.right.shape, product.batch
-        for view in product.right.views:
-            # Panels that are cut from a matrix end where its columns do.
-            cut = not product.packed and (
-                shape[lead] == 1 or view.strides[lead] == shape[-1] * view.strides[-1]
-            )
-            trimmed = (*shape[:lead], 1, *shape[lead + 1 : -1], step.shape[-1])
-            reaches.append((view, trimmed if cut else shape))
+        if product.ragged:
+            shape = (*shape[:lead], 1, *shape[lead + 1 : -1], step.shape[-1])
+        reaches += [(view, shape) for view in product.right.views]
     empty = at_most(count(step.shape), 0)
     return {maximum(empty, _inside(view, shape, step.window)) for view, shape in reaches}
 

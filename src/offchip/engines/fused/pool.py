@@ -92,12 +92,12 @@ def _new_board() -> Array:
     return board
 
 
-def _yield_address() -> int | None:
+def _yield_address() -> int:
     if sys.platform == "win32":
         function = ctypes.windll.kernel32.SwitchToThread
     else:
         function = ctypes.CDLL(None).sched_yield
-    return ctypes.cast(function, ctypes.c_void_p).value
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 _YIELD = _yield_address()

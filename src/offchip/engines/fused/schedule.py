@@ -40,6 +40,7 @@ class Product:
     left: Tensor
     right: Tensor
     packed: bool  # `right` is read as it lies; otherwise each panel is computed first
+    ragged: bool = False  # its last panel ends with the columns, and has no padding to read
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +78,15 @@ class Step:
         return any(x.view and x.view.picks for x in self.stores)
 
     @property
+    def may_fail(self) -> bool:
+        operand = self.product.right.nodes if self.product else []
+        return any(node.fault for node in (*self.nodes, *operand))
+
+    def must_precede(self, later: Step) -> bool:
+        """Two steps that only write to one buffer write to different parts of it."""
+        return bool(self.writes & later.reads or self.reads & later.writes)
+
+    @property
     def spans_rows(self) -> bool:
         return any(node.op == "across" for node in self.nodes)
 
@@ -102,6 +112,7 @@ class Schedule:
     steps: list[Step] = field(default_factory=list)
     conditions: list[Condition] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    products: set[Buffer] = field(default_factory=set)  # the results of matrix products
 
     def require(self, holds: Size, message: str, *shown: Size) -> None:
         """Inputs that break this are at fault."""

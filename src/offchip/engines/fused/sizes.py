@@ -67,9 +67,8 @@ class Poly:
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
-        spans = [
-            reduce(_times, [(a.low, a.high) for a in atoms], (c, c)) for c, atoms in self.products()
-        ]
+        terms = ([(c, c), *((a.low, a.high) for a in atoms)] for c, atoms in self.products())
+        spans = [reduce(_times, factors) for factors in terms]
         return sum(low for low, _ in spans), sum(high for _, high in spans)
 
 
@@ -100,7 +99,8 @@ def minimum(a: Size, b: Size) -> Size:
         return a if first else b
     if at_most(b, a) == 1:
         return b
-    return atom("min", a, b, *map(min, bounds(a), bounds(b)))
+    low, high = map(min, bounds(a), bounds(b))
+    return atom("min", a, b, low, high)
 
 
 def maximum(a: Size, b: Size) -> Size:
@@ -108,7 +108,8 @@ def maximum(a: Size, b: Size) -> Size:
         return b if second else a
     if at_most(b, a) == 1:
         return a
-    return atom("max", a, b, *map(max, bounds(a), bounds(b)))
+    low, high = map(max, bounds(a), bounds(b))
+    return atom("max", a, b, low, high)
 
 
 def at_most(a: Size, b: Size) -> Size:

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from offchip.engines.fused import shape_math, sizes, weights
+from offchip.engines.fused.kernels.pointwise import FUNCTIONS
 from offchip.engines.fused.native import Target
 from offchip.engines.fused.ops import TRANSLATIONS, Node
 from offchip.engines.fused.schedule import Condition, Equated, Schedule, Unfit
@@ -177,7 +178,10 @@ class Translation:
         for value, x in zip(source.outputs, results, strict=False):
             readers = {use.node for use in value.uses() if use.node.op_type != "Shape"}
             shared = len(readers) + value.is_graph_output() > 1
-            if shared or len(x.nodes) > _MOST_NODES:
+            # Work on a product is best done with it, which a cut or a join may make impossible.
+            fusable = any(view.buffer in self.schedule.products for view in x.views)
+            moves_on = any(reader.op_type not in FUNCTIONS for reader in readers)
+            if shared or (fusable and moves_on) or len(x.nodes) > _MOST_NODES:
                 x = self.schedule.settled(x)
             self._tensors[value] = x
 

@@ -179,9 +179,10 @@ class Reg:
             return Reg(self.f, self.kind, lanes, f"splat ({self})")
         return Reg(self.f, self.kind, lanes, "poison").with_lane(0, self).shuffled([0] * lanes)
 
-    def shuffled(self, picks: Sequence[int]) -> Reg:
+    def shuffled(self, picks: Sequence[int], other: Reg | None = None) -> Reg:
+        """The lanes of `other` are counted after these."""
         order = self.f.vector("i32", picks)
-        return self.f.emit(self.kind, len(picks), f"shufflevector {self}, {self}, {order}")
+        return self.f.emit(self.kind, len(picks), f"shufflevector {self}, {other or self}, {order}")
 
     def lane(self, i: int) -> Reg:
         if self.lanes == 1:

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from offchip.engines.fused.kernels.emit import Reg
 from offchip.engines.fused.kernels.kernel import Kernel, item_bytes
+from offchip.engines.fused.kernels.pointwise import ON_INTEGERS
 from offchip.engines.fused.kernels.rows import Row
 from offchip.engines.fused.schedule import Step
 from offchip.engines.fused.sizes import Size, ceil_divide, count, minimum, nominal
-from offchip.engines.fused.tensors import View, memory_order, walk
+from offchip.engines.fused.tensors import Expr, View, memory_order, walk
 
 _PIECE = 2048  # elements; a longer row is cut up, so that threads can share it
 _ROW_CYCLES = 8
@@ -20,7 +21,7 @@ def loop_kernel(k: Kernel, step: Step) -> None:
     cut = not step.spans_rows and nominal(length) > _PIECE
     pieces = ceil_divide(length, _PIECE) if cut else minimum(length, 1)
     k.units = count(outer) * pieces
-    each = len(step.nodes) // 2 + _strided_cost(step, -1, lanes)
+    each = sum(map(_cycles, step.nodes)) + _strided_cost(step, -1, lanes)
     k.work = count(outer) * (ceil_divide(length, lanes) * count(step.window) * each + _ROW_CYCLES)
     if step.scatters:  # in order, so that the last of equal indices wins
         k.work = 0
@@ -65,6 +66,11 @@ def _arranged(step: Step, lanes: int) -> Step:
         return replace(view, strides=tuple(view.strides[axis] for _, axis in merged) or (0,))
 
     return replace(step.reviewed(change), shape=tuple(size for size, _ in merged) or (1,))
+
+
+def _cycles(node: Expr) -> int:
+    """A rough cost for one vector. Memory counts as coming from the last cache."""
+    return 3 if node.view else 0 if not node.args else 1 if node.op in ON_INTEGERS else 8
 
 
 def _strided_cost(step: Step, axis: int, lanes: int) -> int:

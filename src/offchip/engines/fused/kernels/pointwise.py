@@ -68,6 +68,16 @@ def _bfloat16(x: Reg) -> Reg:
     return x.equals(x).select(rounded.bits_as("float"), x)
 
 
+def _look_up(index: Reg, *table: Reg) -> Reg:
+    """The table is in whole vectors. x86 only."""
+    name = "avx512.permvar.sf.512" if index.lanes == 16 else "avx2.permps"
+    found = [index.f.call(f"llvm.x86.{name}", "float", index.lanes, [t, index]) for t in table]
+    result = found[0]
+    for i, later in enumerate(found[1:], 1):
+        result = (index >= i * index.lanes).select(later, result)
+    return result
+
+
 def _quantise(x: Reg, per_step: Reg) -> Reg:
     """In a row with an infinity, the step is infinite too, and only infinities count."""
     steps = abs(x).equals(math.inf).select(x.at_least(-1).at_most(1), x * per_step)
@@ -137,7 +147,9 @@ FUNCTIONS: dict[str, Callable[..., Reg]] = ON_INTEGERS | {
     "exp_of_negative": e.exp_of_negative,
     "finite_or_zero": lambda x: (abs(x) < math.inf).select(x, 0),
     "float16": lambda x: x.to("half").to("float"),
+    "look_up": _look_up,
     "magnitude_bits": lambda x: abs(x).bits_as("i32"),  # as integers, NaN is the greatest
+    "nibble": lambda byte, shift: byte.binary("lshr", shift) & 15,
     "quantise": _quantise,
     "step_for_bits": _step_for_bits,
 }

@@ -8,7 +8,8 @@ in the first.
 from offchip.engines.fused.kernels import tiles
 from offchip.engines.fused.kernels.emit import Reg
 from offchip.engines.fused.kernels.kernel import Kernel, item_bytes
-from offchip.engines.fused.kernels.rows import Cursor, Row, first_lanes
+from offchip.engines.fused.kernels.panels import fill_panel
+from offchip.engines.fused.kernels.rows import Row
 from offchip.engines.fused.program import LINE
 from offchip.engines.fused.schedule import Step
 from offchip.engines.fused.sizes import Size, ceil_divide, count, maximum, minimum, nominal
@@ -42,6 +43,8 @@ class ProductKernel:
         blocks = ceil_divide(self.rows, block)
         k.units = count(self.batch) * blocks * panels
         k.work = count(self.outer) * panels * self.tile.vectors * (self.depth + 16)
+        if not self.product.packed:
+            k.work += k.units * self.tile.vectors * self.depth * 4
         with k.loop(k.begin, k.end) as unit:
             panel, rest = unit % k.size(panels), unit // k.size(panels)
             batch, first = rest // k.size(blocks), rest % k.size(blocks) * k.size(block)
@@ -74,35 +77,11 @@ class ProductKernel:
         )
 
     def _panel(self, index: Reg, columns: Reg) -> Reg:
-        """The address of a panel, after computing it if need be."""
-        k, lanes, lead = self.k, self.k.target.lanes, len(self.batch) + 1
-        shape = self.right.shape
-        if self.product.packed:
-            assert self.right.view
-            return k.address(self.right.view, shape[:lead], self.right.view.strides[:lead], index)
-        panel = k.reserve(self.depth * self.width * 4)
-
-        def fill(whole: bool) -> None:
-            with k.loop(0, k.size(self.depth)) as level:
-
-                def start(view: View) -> Reg:
-                    down = k.distance(shape[lead:-1], view.strides[lead:-1], level)
-                    return k.address(
-                        view, shape[:lead], view.strides[:lead], index
-                    ) + down * item_bytes(view)
-
-                row = Row(k, [self.right.expr], start)
-                for column in range(0, self.width, lanes):
-                    mask = None if whole else first_lanes(columns - column, lanes)
-                    x = row.value(self.right.expr, Cursor(k.integer(column), lanes, mask, {}))
-                    (panel + (level * self.width + column) * 4).store(x.spread(lanes))
-
-        with k.when(columns.equals(self.width)):
-            fill(whole=True)
-        if not isinstance(self.columns, int) or self.columns % self.width:
-            with k.when(columns < self.width):
-                fill(whole=False)
-        return panel
+        if not self.product.packed:
+            return fill_panel(self.k, self.product, index, columns, self.columns)
+        view, lead = self.right.view, len(self.batch) + 1
+        assert view
+        return self.k.address(view, self.right.shape[:lead], view.strides[:lead], index)
 
     def _multiply(self, row: Reg, rows: Reg, panel: Reg, ahead: Reg, pace: Reg) -> None:
         """Sum over the depth, in as many runs as the left side has it in."""

@@ -1,4 +1,4 @@
-"""Ops that read or write where a tensor of indices says. Kernels check each index as they use it."""
+"""Ops that read or write where a tensor of indices says. Kernels check each index."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 from offchip.engines.fused.ops.registry import Node, axis_of, translates
 from offchip.engines.fused.schedule import Schedule
 from offchip.engines.fused.sizes import Shape, Size, at_most
-from offchip.engines.fused.tensors import Expr, Tensor, load, rewritten
+from offchip.engines.fused.tensors import Expr, Tensor, View, load, rewritten
 
 _OUT_OF_RANGE = "an index is out of range"
 _COMBINED = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
@@ -37,9 +37,12 @@ def gather_nd(s: Schedule, node: Node) -> Tensor:
 
 @translates("ScatterElements", "ScatterND")
 def scatter(s: Schedule, node: Node) -> Tensor:
-    """Update a copy. Where nothing else needs the original, `memory` removes the copying."""
+    """Update a copy. Where nothing else needs the original, `memory` removes the copying.
+
+    Steps of their own report bad indices, so that they can run before anything is changed.
+    """
     x, indices, updates = node.tensors
-    indices, updates = s.settled(indices), s.settled(updates)
+    updates = s.settled(updates)
     result = s.computed(x)
     if node.op == "ScatterND":
         old = _by_tuples(s, result, indices, 0)
@@ -47,10 +50,20 @@ def scatter(s: Schedule, node: Node) -> Tensor:
         old = _by_elements(s, result, indices, node.get("axis", 0))
     for a, b in zip(old.shape, updates.shape, strict=True):
         s.same(a, b)
+    assert old.expr.view
+    checked = [
+        s.settled(Tensor(old.shape, _checked(index, size, len(old.shape), old.expr.fault))).expr
+        for index, (size, _) in zip(old.expr.args, old.expr.view.picks, strict=True)
+    ]
+    old = Tensor(old.shape, load(old.expr.view, checked))
     combine = _COMBINED.get(node.get("reduction", "none"))
     new = old.expr.call(combine, updates.expr) if combine else updates.expr
     s.add(old.shape, replace(old.expr, op="store", args=(new, *old.expr.args)))
     return result
+
+
+def _checked(index: Expr, size: Size, rank: int, fault: int) -> Expr:
+    return load(View(None, 0, (0,) * rank, picks=((size, 1),)), [index], fault)
 
 
 def _by_elements(s: Schedule, x: Tensor, indices: Tensor, axis: int) -> Tensor:

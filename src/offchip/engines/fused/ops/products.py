@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from offchip.engines.fused import sizes, weights
+from offchip.engines.fused import sizes
 from offchip.engines.fused.kernels.tiles import panel_width
 from offchip.engines.fused.ops.reductions import reduced
 from offchip.engines.fused.ops.registry import Node, translates
+from offchip.engines.fused.packing import in_panels
 from offchip.engines.fused.schedule import Product, Schedule, Unfit, store
 from offchip.engines.fused.sizes import Shape, count, nominal
 from offchip.engines.fused.tensors import FLOAT, Expr, Tensor, runs
@@ -56,6 +57,8 @@ def multiply(s: Schedule, left: Tensor, right: Tensor | Stored, depth_axes: int 
     result = Tensor.empty((*outer, columns), FLOAT)
     if result.size == 0:
         return result
+    if columns == 1:
+        return _one_column(s, left, right, depth_axes)
     if depth_axes == 1:
         left = contiguous_along(s, left, left.rank - 1)
     width, value = panel_width(s.target, columns), Expr("product", FLOAT)
@@ -63,7 +66,7 @@ def multiply(s: Schedule, left: Tensor, right: Tensor | Stored, depth_axes: int 
         panels = [(sizes.ceil_divide(columns, width), len(batch) + 1, width)]
         inside = [(depth, len(batch), 1), (width, len(batch) + 1, 1)]
         laid = right.reindexed([*((n, a, 1) for a, n in enumerate(batch)), *panels, *inside])
-        product = Product(len(batch), left, laid, packed=False)
+        product = Product(len(batch), left, laid, packed=False, ragged=True)
     else:
         in_pairs = (
             s.fast
@@ -73,7 +76,7 @@ def multiply(s: Schedule, left: Tensor, right: Tensor | Stored, depth_axes: int 
             and nominal(depth) % 2 == 0
             and nominal(count(outer[len(batch) :])) > _FEW_ROWS
         )
-        laid, packed, scale = weights.in_panels(right, width, in_pairs)
+        laid, packed, scale = in_panels(right, s.target, width, in_pairs)
         if scale is not None:
             rows = [(n, a if a < len(batch) else None, 1) for a, n in enumerate(outer)]
             value *= scale.reindexed([*rows, (columns, len(batch), 1)]).expr
@@ -82,6 +85,7 @@ def multiply(s: Schedule, left: Tensor, right: Tensor | Stored, depth_axes: int 
             value *= unit.expanded(result.shape).expr
         product = Product(len(batch), left, laid, packed)
     s.add(result.shape, store(result, value), product=product)
+    s.products |= s.steps[-1].writes
     return result
 
 
@@ -120,6 +124,15 @@ def _summed(s: Schedule, left: Tensor, right: Tensor) -> Tensor:
     terms = s.map(Expr.__mul__, right, left)
     depth = terms.rank - 2
     return reduced(s, terms, [depth], "Add").permuted(a for a in range(terms.rank) if a != depth)
+
+
+def _one_column(s: Schedule, left: Tensor, right: Tensor | Stored, depth_axes: int) -> Tensor:
+    """A panel would be almost all padding."""
+    column = right if isinstance(right, Tensor) else Tensor.of(right.decoded())
+    batch, outer = column.shape[:-2], left.rank - depth_axes
+    column = s.reshape(column, (*batch, *[1] * (outer - len(batch)), *left.shape[outer:]))
+    sums = reduced(s, s.map(Expr.__mul__, left, column), range(outer, left.rank), "Add")
+    return sums.permuted(range(outer + 1))
 
 
 def _quantised(s: Schedule, x: Tensor) -> tuple[Tensor, Tensor]:

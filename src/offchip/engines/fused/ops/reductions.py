@@ -6,9 +6,10 @@ import numpy as np
 
 from offchip.engines.fused.ops.registry import Node, axis_of, translates
 from offchip.engines.fused.schedule import Schedule, Unfit
-from offchip.engines.fused.sizes import Size, count, nominal
+from offchip.engines.fused.sizes import Size, bounds, count, nominal
 from offchip.engines.fused.tensors import BOOL, FLOAT, INT64, Expr, Tensor, View, load, number
 
+_LONGEST_SCAN = 1024
 _Function = Callable[[Expr], Expr]
 # What is done to each element, how elements combine, and what is done to the total.
 _REDUCTIONS: dict[str, tuple[_Function | None, str, str | None]] = {
@@ -66,6 +67,22 @@ def position_of_extreme(s: Schedule, node: Node) -> Tensor:
 
     y = reduced(s, s.map(candidate, x, extreme), [axis], "Max" if last else "Min")
     return y if node.get("keepdims", 1) else y.permuted(_others(x, [axis]))
+
+
+@translates("CumSum")
+def cumulative_sum(s: Schedule, node: Node) -> Tensor:
+    """Each result is a sum of its own, which suits short axes, such as a mask's."""
+    x = s.settled(node[0])
+    axis = axis_of(node.numbers(1)[0], x.rank)
+    if bounds(x.shape[axis])[1] > _LONGEST_SCAN:
+        raise Unfit(f"a cumulative sum of more than {_LONGEST_SCAN} elements")
+    own = [(n, None if a == axis else a, 1) for a, n in enumerate(x.shape)]
+    terms = x.reindexed([*own, (x.shape[axis], axis, 1)])
+    sign = -1 if node.get("reverse") else 1
+    lead = load(View(None, 0, (*(sign * (a == axis) for a in range(x.rank)), -sign)))
+    counts = lead.call("GreaterOrEqual", node.get("exclusive", 0), dtype=BOOL)
+    terms = terms.map(lambda term: Expr("Where", x.dtype, (counts, term, number(0, x.dtype))))
+    return reduced(s, terms, [x.rank], "Add").permuted(range(x.rank))
 
 
 @translates("Softmax", "LogSoftmax")

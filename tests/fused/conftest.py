@@ -1,0 +1,83 @@
+import numpy as np
+import onnx_ir as ir
+import onnxruntime
+import pytest
+
+from offchip.engines.fused import native
+from offchip.engines.fused.compiler import compile_model
+from offchip.engines.fused.engine import FusedEngine
+from offchip.errors import UnsupportedError
+from offchip.graph.builder import Builder
+from offchip.origin import Origin
+
+
+class Graphs:
+    """Builds a graph from `body(g, *inputs)`, for the fused engine and for ONNX Runtime.
+
+    `dims` gives each input's axes, with names for flexible ones. By default all are fixed.
+    """
+
+    def __init__(self, folders):
+        self.folders = folders
+
+    @staticmethod
+    def model(body, inputs, dims=None):
+        g = Builder()
+        dims = dims or [x.shape for x in inputs]
+        values = [g.input(f"x{i}", x.dtype, list(dims[i])) for i, x in enumerate(inputs)]
+        g.origin = Origin("op", "under test")
+        results = body(g, *values)
+        for i, y in enumerate(results if isinstance(results, list) else [results]):
+            g.output(f"y{i}", y)
+        return g.finish()
+
+    def engine(self, body, inputs, dims=None, *, fast=False, threads=2, states=0):
+        model, folder = self.model(body, inputs, dims), self.folders.mktemp("fused")
+        Builder.of(model).states = states
+        compile_model(model, folder, native.host(), {}, fast)
+        return FusedEngine(folder, threads, None)
+
+    def reference(self, body, inputs, dims=None):
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        proto = ir.to_proto(self.model(body, inputs, dims)).SerializeToString()
+        session = onnxruntime.InferenceSession(proto, options)
+        return lambda given: session.run(None, {f"x{i}": x for i, x in enumerate(given)})
+
+    def compare(self, body, *feeds, dims=None, fast=False, tolerance=2e-5):
+        """One compilation must agree with ONNX Runtime on each list of inputs."""
+        engine = self.engine(body, feeds[0], dims, fast=fast)
+        reference = self.reference(body, feeds[0], dims)
+        for inputs in feeds:
+            for actual, expected in zip(engine.run(inputs), reference(inputs), strict=True):
+                assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+                if expected.dtype.kind != "f":
+                    np.testing.assert_array_equal(actual, expected)
+                    continue
+                scale = np.abs(expected[np.isfinite(expected)]).max(initial=1e-2)
+                np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
+        return engine
+
+
+@pytest.fixture
+def graphs(tmp_path_factory):
+    try:
+        native.host()
+    except UnsupportedError as error:
+        pytest.skip(str(error))
+    return Graphs(tmp_path_factory)
+
+
+@pytest.fixture(params=["host", "avx2"])
+def each_width(request, monkeypatch, graphs):
+    if request.param == "avx2":
+        if native.host().lanes != 16:
+            pytest.skip("AVX2 is the host's own width, or the host is not x86")
+        monkeypatch.setenv("_OFFCHIP_AVX2", "1")
+
+
+@pytest.fixture
+def normal():
+    rng = np.random.default_rng(0)
+    return lambda *shape: rng.standard_normal(shape).astype(np.float32)
