@@ -147,3 +147,13 @@ def test_a_mask_that_does_not_fit_its_values_is_refused():
     mask = Const([1, 1, 1], "uint1")
     with pytest.raises(offchip.OffchipError, match="the mask marks 3 values, but there are 2"):
         run("constexpr_sparse_to_dense", "tensor<fp32, [3]>", nonzero_data=[1.0, 2], mask=mask)
+
+
+def test_an_fp16_weight_that_is_cast_to_fp32_is_added_in_fp32():
+    small = np.float16(0.0007)
+    body = f"""tensor<fp16, [2]> half = constexpr_sparse_to_dense(
+            nonzero_data = {literal([small])}, mask = {literal([0, 1], "uint1")});
+        tensor<fp32, [2]> wide = cast(x = half, dtype = string("fp32"));
+        tensor<fp32, [2]> y = add(x = x, y = wide);"""
+    model = load(program("tensor<fp32, [2]> x", body), precision="declared")
+    assert model.predict({"x": [1, 1]})["y"].tolist() == [1, 1 + float(small)]

@@ -44,12 +44,8 @@ def test_l2_norm_spans_the_last_three_axes():
 
 
 @pytest.mark.parametrize("shape", [(2, 6, 3), (1, 2, 3, 2), (1, 6, 2, 2, 2)])
-def test_local_response_norm(shape):
+@pytest.mark.parametrize("size", [2, 5])
+def test_local_response_norm(shape, size):
     x = normal(*shape)
-    expected = F.local_response_norm(torch.tensor(x), 5, alpha=0.5, beta=0.6, k=2).numpy()
-    check("local_response_norm", expected, x=x, size=5, alpha=0.5, beta=0.6, k=2.0)
-
-
-def test_an_even_window_stays_centred():
-    x = normal(1, 4, 2)
-    check("local_response_norm", x / (1 + x * x / 2), x=x, size=2, alpha=1.0, beta=1.0)
+    expected = F.local_response_norm(torch.tensor(x), size, alpha=0.5, beta=0.6, k=2).numpy()
+    check("local_response_norm", expected, x=x, size=size, alpha=0.5, beta=0.6, k=2.0)

@@ -61,12 +61,11 @@ def l2_norm(g: Builder, x: Value, epsilon: float = 1e-6) -> Value:
 def local_response_norm(
     g: Builder, x: Value, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Value:
-    """The window is centred. With an even size it is one short, as Apple's tests expect."""
+    """Spelled out, because ONNX Runtime's kernel takes only four axes and an odd size."""
     if size < 1:
         raise ValueError(f"the size must be positive, not {size}")
-    reach = (size - 1) // 2
-    squares = g.Pad(x * x, [reach, reach], 0, [axis_of(x, 1)])
-    total = g.ReduceSum(sliding_windows(g, squares, 1, 2 * reach + 1), [2], keepdims=0)
+    squares = g.Pad(x * x, [size // 2, (size - 1) // 2], 0, [axis_of(x, 1)])
+    total = g.ReduceSum(sliding_windows(g, squares, 1, size), [2], keepdims=0)
     return x / g.Pow(total * (alpha / size) + k, beta)
 
 
