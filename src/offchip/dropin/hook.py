@@ -62,7 +62,8 @@ def _checked(given: dict[str, Any]) -> dict[str, Any]:
             f"patch_coremltools() has no option {listed(unknown)}, only {listed(allowed)}."
         )
     options = defaults | given
-    Options(**options | {"providers": checked_providers(options["providers"])})
+    options["providers"] = checked_providers(options["providers"])
+    Options(**options)
     return options
 
 
