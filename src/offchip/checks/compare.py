@@ -113,7 +113,7 @@ class Comparison:
             [a for a in left if a not in pairs],
             [b for b in right if b not in pairs.values()],
         )
-        # A model may give more than was recorded or exported, but nothing expected may be passed over.
+        # One side may have outputs to spare, unless they were recorded in order to be checked.
         if not pairs or (right and (left or not isinstance(self.expected, Loaded))):
             raise InputError(
                 f"cannot tell which outputs go together: {self.actual.label} has "

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from offchip.checks.closeness import decibels
+from offchip.checks.closeness import decibels, show_snr
 from offchip.checks.findings import Finding
 from offchip.checks.literal import Feed, whole_feed
 from offchip.errors import InputError
@@ -54,23 +54,32 @@ def follow(rounded: Stream, wide: Stream, steps: Iterable[Mapping[str, Any]]) ->
 
 
 def drifting(drift: Drift, where: str) -> Iterator[Finding]:
-    for name, steps in drift.energies.items():
-        if len(steps) < _FEWEST_STEPS:
-            continue
-        quarter, table = len(steps) // 4, np.array(steps)
-        early, late = table[:quarter].mean(axis=0), table[-quarter:].mean(axis=0)
-        # A signal that fades, as speech into silence, is not an error that grows.
-        before, after = decibels(*early), decibels(max(late[0], table[:, 0].mean()), late[1])
-        if after < min(_NOTICED_DB, before - _GROWTH_DB):
-            start = "exact" if before == np.inf else f"at {before:.0f} dB"
-            yield Finding(
-                "drift",
-                "warning",
-                f"{name!r} drifts away from the float32 run: it is {start} in the first quarter "
-                f"of {len(steps):,} steps, and at {after:.0f} dB in the last.",
-                where,
-                "Keep the state, and the ops that update it, in float32, or reset it now and then.",
-            )
+    """One finding, for the tensor that ends furthest from the float32 run."""
+    trends = {name: _trend(np.array(steps)) for name, steps in drift.energies.items()}
+    growing = [(trend[1], trend[0], name) for name, trend in trends.items() if trend]
+    if growing:
+        after, before, name = min(growing)
+        yield Finding(
+            "drift",
+            "warning",
+            f"{name!r} drifts away from the float32 run: from {show_snr(before)} at first to "
+            f"{show_snr(after)} in the last quarter of {len(drift.energies[name]):,} steps.",
+            where,
+            "Keep the state, and the ops that update it, in float32, or reset it now and then.",
+        )
+
+
+def _trend(energies: Array) -> tuple[float, float] | None:
+    """The SNR at the start and at the end, if the error has grown enough to matter."""
+    if (steps := len(energies)) < _FEWEST_STEPS:
+        return None
+    signal, noise = energies.T
+    start, end = slice(max(steps // 20, 2)), slice(-(steps // 4), None)
+    before = decibels(signal[start].mean(), noise[start].mean())
+    # A signal that fades, as speech does into silence, is not an error that grows.
+    after = decibels(max(signal[end].mean(), signal.mean()), noise[end].mean())
+    has_grown = noise[end].mean() > 2 * noise[: steps // 2].mean() and after < before - _GROWTH_DB
+    return (before, after) if has_grown and after < _NOTICED_DB else None
 
 
 def _advanced(stream: Stream, inputs: Mapping[str, Any]) -> dict[str, Array]:

@@ -1,14 +1,14 @@
 """Values that a narrow type cannot hold, NaN at any precision, and rounding that adds up."""
 
+import math
 from collections.abc import Iterator, Sequence
-
-import ml_dtypes
 
 from offchip.checks.closeness import Difference
 from offchip.checks.divergence import Pair
 from offchip.checks.findings import Finding, figure
 from offchip.checks.steps import Step, Trace
-from offchip.coreml.program import DTYPES
+
+LARGEST = {"fp16": 65504.0, "bf16": 3.3895314e38, "fp32": 3.4028235e38}
 
 
 def overflows(pairs: Sequence[Pair], culprits: Sequence[Pair]) -> Iterator[Finding]:
@@ -22,7 +22,8 @@ def overflows(pairs: Sequence[Pair], culprits: Sequence[Pair]) -> Iterator[Findi
             downstream.add(step)
         if step not in broken:
             continue
-        too_large = twin.reading.peak > largest(step.dtype)
+        limit = LARGEST.get(str(step.dtype), math.inf)
+        too_large = twin.reading.peak > limit
         inherited = broken.intersection(step.operands)
         if inherited or (step in downstream and not too_large):
             continue
@@ -32,7 +33,7 @@ def overflows(pairs: Sequence[Pair], culprits: Sequence[Pair]) -> Iterator[Findi
         count = f"{step.reading.non_finite:,} of its values"
         message = (
             f"It reaches {figure(twin.reading.peak)}, and {step.dtype} ends at "
-            f"{figure(largest(step.dtype))}, so {count} become infinite."
+            f"{figure(limit)}, so {count} become infinite."
             if too_large
             else f"Its operands, once rounded, make {count} NaN or infinite. In float32 they are "
             "finite. A divisor may have been rounded to zero."
@@ -84,9 +85,3 @@ def precision_loss(culprits: Sequence[Pair], outputs: Sequence[Difference]) -> I
 def _in_float32(step: Step) -> str:
     search = " --suggest-fp32 finds which." if step.operation else ""  # only for Core ML
     return f"keep some ops in float32.{search}"
-
-
-def largest(dtype: str | None) -> float:
-    """The greatest finite value of a float type."""
-    is_float = dtype is not None and dtype.startswith(("fp", "bf"))
-    return float(ml_dtypes.finfo(DTYPES[str(dtype)]).max) if is_float else float("inf")

@@ -99,7 +99,7 @@ def open_side(
     routes: dict[str, str] | None = None,
     **options: Any,
 ) -> Side:
-    """From MODEL, MODEL@PRECISION, FILE.npz, FILE.npy, a folder of those, FILE.pt2, FILE.py:NAME."""
+    """From MODEL[@PRECISION], FILE.npz, FILE.npy, a folder of those, FILE.pt2 or FILE.py:NAME."""
     script, _, name = argument.rpartition(":")
     if script.endswith(".py"):
         return Program(argument, partial(pytorch.from_script, Path(script), name), Path(script))

@@ -115,9 +115,11 @@ def _check_coreml(path: Path, request: _Request, suggest: bool, report: Report) 
     from offchip.checks.coreml import run
 
     source = run.check_files(path, request.function, request.random_weights, report)
-    if source and run.check_program(source, report) and request.inputs:
-        if source.notes and not request.random_weights:
-            raise InputError(f"{path} has no weights to run. Add them, or --random-weights.")
+    can_run = source and run.check_program(source, report)
+    if source and source.notes:
+        console.warn("the weights are missing, so random ones stand in for them.")
+        can_run = can_run and request.random_weights
+    if source and can_run and request.inputs:
         trials = count(1)
 
         def tried(size: int) -> None:
@@ -129,8 +131,6 @@ def _check_coreml(path: Path, request: _Request, suggest: bool, report: Report) 
         console.status("")
     elif request.inputs:
         console.warn("the model cannot run, so its inputs were not used.")
-    if source and source.notes:
-        console.warn("the weights are missing, so random ones stood in for them.")
 
 
 def _check_ryzen(path: Path, request: _Request, for_page: bool, report: Report) -> None:

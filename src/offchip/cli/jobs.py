@@ -1,4 +1,4 @@
-"""Works through a data set for `run` and `compare`. A bad sample is reported, and the rest go on."""
+"""Works through a data set for `run` and `compare`. A bad sample does not stop the rest."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence

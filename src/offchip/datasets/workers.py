@@ -3,6 +3,7 @@
 Samples are read, and results are written, only here. A worker needs nothing but the model.
 """
 
+import logging
 import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator
@@ -64,7 +65,7 @@ def _connected(address: str) -> Any:
     except ImportError:
         raise InputError("--ray needs Ray: pip install 'offchip[ray]'.") from None
     try:
-        ray.init(address, logging_level="ERROR", log_to_driver=False)
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot reach a Ray cluster at {address}: {error}") from error
     return ray

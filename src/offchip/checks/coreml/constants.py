@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from offchip.checks.coreml.sites import Site, Tensor, is_constant
-from offchip.checks.findings import Finding
+from offchip.checks.findings import Finding, Severity
 from offchip.coreml.program import Blob, Literal, Operation, TensorType
 from offchip.coreml.walk import literals
 from offchip.coreml.weights import Weights
@@ -70,7 +70,7 @@ def infinite_constants(program: Sequence[Site], weights: Weights) -> Iterator[Fi
         subject = f"The constant {first.constant!r} holds {' and '.join(sorted(first.values))}"
         if cause := _cause_of_nan(site, held, read):
             harmful.add(first.constant)
-            severity = "error" if first.surely else "warning"
+            severity: Severity = "error" if first.surely else "warning"
             yield site.finding("infinite-constant", severity, f"{subject}, and {cause}.", _REMEDY)
             continue
         note = f"A constant holds {' and '.join(sorted(first.values))}, which does no harm here."

@@ -35,9 +35,9 @@ def mismatches(source: CoreMLSource) -> Iterator[Finding]:
 def _differences(stated: Spec, actual: Spec) -> Iterator[tuple[str, str]]:
     if stated.kind != "tensor":
         return
-    if not stated.image and stated.dtype != actual.dtype:
-        if {stated.dtype, actual.dtype} <= _DESCRIBABLE:
-            yield f"the type {stated.dtype}", str(actual.dtype)
+    dtypes = {stated.dtype, actual.dtype}
+    if len(dtypes) > 1 and dtypes <= _DESCRIBABLE and not stated.image:
+        yield f"the type {stated.dtype}", str(actual.dtype)
     if not actual.shape:  # a scalar is described as [1]
         return
     shapes = [shape for shape in (stated.shape, *stated.enumerated) if shape and all(shape)]

@@ -50,8 +50,8 @@ def _change(cast: Pair, source: Step, unrounded: Reading) -> tuple[Severity, str
         if not _is_integer(source.dtype) and _holds_integers(unrounded):
             example = _example(cast.expected.reading, result)
             return (
-                (example and ("warning", f"In {source.dtype}, {example} before this cast.")) or None
-            )
+                example and ("warning", f"In {source.dtype}, {example} before this cast.")
+            ) or None
     elif given.peak > _EXACT_UP_TO.get(target, np.inf) and target != source.dtype:
         counts = _is_integer(source.dtype) or (target != "fp32" and _holds_integers(given))
         # A probe is float32 itself, so it cannot see what a cast to that changes.

@@ -59,7 +59,10 @@ def _block(block: Block, kept: Collection[Operation], outer: Mapping[str, Operan
         for narrow, result in zip(op.outputs, results, strict=True):
             if result is not narrow:
                 wide[narrow.name] = result.name
-                rounding = {"x": (result.name,), "dtype": (_TO_FP16,)}
+                rounding: dict[str, tuple[Operand, ...]] = {
+                    "x": (result.name,),
+                    "dtype": (_TO_FP16,),
+                }
                 operations.append(Operation("cast", (narrow,), rounding, line=op.line))
     return replace(block, operations=tuple(operations))
 

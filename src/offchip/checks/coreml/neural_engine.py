@@ -1,4 +1,4 @@
-"""Which ops public reports say the Neural Engine cannot take. It says nothing of what Core ML picks.
+"""Which ops the Neural Engine cannot take, by public reports. Not where Core ML will put them.
 
 docs/neural-engine.md gives each rule's source.
 """
@@ -12,6 +12,7 @@ from offchip.checks.coreml.shapes import Survey
 from offchip.checks.coreml.sites import Site, Tensor, is_constant
 from offchip.checks.findings import Finding
 from offchip.coreml.program import Operation, TensorType
+from offchip.coreml.suppression import SUPPRESSION
 from offchip.origin import Origin
 from offchip.spec import Interface, Shape
 
@@ -29,7 +30,7 @@ _FIRST_CHIP = {
 }
 _DISPUTED = {"gather", "gather_along_axis", "slice_update", "cumsum", "reduce_argmax"}
 _DISPUTED |= {"gather_nd", "crop_resize", "reduce_argmin", "random_uniform", "argsort"}
-_UNREPORTED = {"classify", "conv_quantized", "pipeline_suppression"}
+_UNREPORTED = {"classify", "conv_quantized", SUPPRESSION}
 _GIVE_INDICES = {"argsort", "reduce_argmax", "reduce_argmin", "topk"}
 _MOST_ENUMERATED = 128
 
@@ -77,7 +78,7 @@ def notes(found: Eligibility) -> Iterator[Finding]:
         for verdict in dict.fromkeys(verdicts.values()):
             if verdict.status != "eligible":
                 chips = [chip for chip in CHIPS if verdicts[chip] == verdict]
-                on = "every chip" if len(chips) == len(CHIPS) else " and ".join(chips)
+                on = "every chip" if len(chips) == len(CHIPS) else ", ".join(chips)
                 message = f"{verdict.status.capitalize()} on {on}: {verdict.reason}."
                 yield site.finding(
                     f"neural-engine-{verdict.status}", "note", message, verdict.remedy
@@ -102,9 +103,10 @@ def _types(site: Site) -> Iterator[Verdict]:
     operands = {x.dtype for x in site.operands if not x.is_constant}
     results = {y.dtype for y in site.results}
     if (operands | results) & {"fp32", "fp64"}:
-        remedy = "Convert with compute_precision=ct.precision.FLOAT16."
         if site.kind == "cast":
-            remedy = "A cast at the model's edge goes if its inputs and outputs are float16."
+            remedy = "For a cast at the model's edge, convert with float16 inputs and outputs."
+            yield Verdict("blocked", "it casts to or from float32", remedy)
+        remedy = "Unless it needs float32, convert with compute_precision=ct.precision.FLOAT16."
         yield Verdict("blocked", "it takes or gives float32", remedy)
     elif "int32" in operands or ("int32" in results and site.kind not in _GIVE_INDICES):
         yield Verdict("blocked", "it takes or gives int32", "Work integers out before the call.")

@@ -15,9 +15,9 @@ _SLICE_LIMIT = 4094
 def reported_faults(declared: Trace, program: Sequence[Site]) -> Iterator[Finding]:
     sites = {site.operation: site for site in program}
     for step in declared.steps:
-        if step.dtype == "fp16" and step.operation in sites and step.arguments.get("x"):
-            if fault := _fault(step, sites[step.operation]):
-                yield step.finding("neural-engine-numerics", "warning", *fault)
+        site = step.operation and step.arguments.get("x") and sites[step.operation]
+        if site and step.dtype == "fp16" and (fault := _fault(step, site)):
+            yield step.finding("neural-engine-numerics", "warning", *fault)
 
 
 def _fault(step: Step, site: Site) -> tuple[str, str] | None:
@@ -34,11 +34,11 @@ def _fault(step: Step, site: Site) -> tuple[str, str] | None:
             f"the sum is past fp16's range, for results above about {_LOG_SUM_EXP_LIMIT:.1f}.",
             "Subtract the maximum first, and add it to the result.",
         )
-    if site.kind in ("slice_by_index", "slice_by_size") and y.peak > _SLICE_LIMIT:
-        if any(site.integers("begin")[-1:]) and not any(site.integers("begin_mask")[-1:]):
-            return (
-                f"Its values reach {figure(y.peak)}. On M1 and A14, a slice that starts within "
-                f"the last axis is reported to overflow above {_SLICE_LIMIT:,}.",
-                "Scale the values down around the slice, or slice another axis.",
-            )
+    starts_within = any(site.integers("begin")[-1:]) and not any(site.integers("begin_mask")[-1:])
+    if site.kind in ("slice_by_index", "slice_by_size") and starts_within and y.peak > _SLICE_LIMIT:
+        return (
+            f"Its values reach {figure(y.peak)}. On M1 and A14, a slice that starts within "
+            f"the last axis is reported to overflow above {_SLICE_LIMIT:,}.",
+            "Scale the values down around the slice, or slice another axis.",
+        )
     return None

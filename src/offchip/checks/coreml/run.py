@@ -38,10 +38,12 @@ def check_files(
         # A bare program is often passed around without its weights. A bundle is not.
         bare = path.suffix not in (*BUNDLE_SUFFIXES, ".zip")
         report.findings += damage.damaged_weights(model, may_be_missing=bare or random_weights)
-    stopped = bool(report.findings)
+        # Stand-ins will do for weights that are absent, but not for those that are cut short.
+        if any(damage.damaged_weights(model, may_be_missing=True)):
+            model = None
     told = " ".join(finding.message for finding in report.findings)
     report.findings += [f for f in damage.replaced_files(path) if f.where not in told]
-    return None if stopped or not model else CoreMLSource(model, function, random_weights=True)
+    return model and CoreMLSource(model, function, random_weights=True)
 
 
 def check_program(source: CoreMLSource, report: Report) -> bool:
@@ -69,12 +71,17 @@ def check_program(source: CoreMLSource, report: Report) -> bool:
 def check_run(
     source: CoreMLSource, feed: Feed, report: Report, suggest: Callable[[int], None] | None = None
 ) -> None:
-    """The checks that need inputs. `suggest` asks for the float32 search, and hears of each trial."""
+    """The checks that need inputs. `suggest` asks for the float32 search, and is told of trials."""
     if (declared := check_numerics(source, feed, source.model.origin, report)) is None:
         return
     program = list(sites(source.function.body, source.model.origin))
     report.findings += integers.changed_integers(report.ops)
     report.findings += integers.stray_indices(declared)
+    if any(
+        finding.code == "integer-cast" and finding.severity == "error"
+        for finding in report.findings
+    ):
+        report.findings = [f for f in report.findings if f.code != "precision-loss"]  # explained
     report.findings += reported_faults(declared, program)
     if suggest:
         report.suggestion = suggest_float32(source, program, feed, USUAL["float16"], suggest)

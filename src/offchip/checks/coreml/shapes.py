@@ -11,7 +11,7 @@ from offchip.checks.costs import flops_by_op
 from offchip.checks.findings import Finding, Severity
 from offchip.checks.literal import literal_engine, whole_feed
 from offchip.coreml.lower import Scope, origin, place
-from offchip.coreml.program import Operation
+from offchip.coreml.program import Operation, TensorType
 from offchip.coreml.source import CoreMLSource
 from offchip.errors import InputError, ModelError
 from offchip.graph.value import Value
@@ -42,7 +42,8 @@ class Survey:
         inherits = any(isinstance(x, str) and _size(scope.names[x]) == 0 for x in operands)
         for variable in operation.outputs:
             y = scope.names[variable.name]
-            if isinstance(y, Value) and y.static_shape is not None:
+            is_tensor = isinstance(variable.type, TensorType)  # a list may well start empty
+            if is_tensor and isinstance(y, Value) and y.static_shape is not None:
                 self.shapes[operation, variable.name] = y.static_shape
                 if y.size == 0 and not inherits:
                     self.emptied.append((operation, scope.file))

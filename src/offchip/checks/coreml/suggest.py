@@ -13,6 +13,7 @@ from offchip.checks.coreml.mixed_precision import WIDE, can_keep, keeping
 from offchip.checks.coreml.sites import Site, converters_name
 from offchip.checks.divergence import paired
 from offchip.checks.literal import Feed, named_results, run_literally, shapes_of
+from offchip.checks.overflow import LARGEST
 from offchip.checks.steps import Trace
 from offchip.checks.trace import trace
 from offchip.coreml.program import Operation
@@ -20,7 +21,7 @@ from offchip.coreml.source import CoreMLSource
 from offchip.errors import InputError
 from offchip.origin import Origin
 
-_LARGEST, _LEAST_NORMAL = 65504, 2**-14
+_LEAST_NORMAL = 2**-14
 _MOST_TRIALS = 64  # for making the set smaller; it is right after any number of them
 _EXACT_DB = 70  # about what one rounding to fp16 leaves
 _SELECTOR = """\
@@ -142,7 +143,7 @@ class _Search:
         for step in self._right.steps:
             op = self._by_result.get(step.origin.name.removesuffix(WIDE))
             peak = step.reading.peak
-            if op and (peak > _LARGEST or 0 < peak < _LEAST_NORMAL):
+            if op and (peak > LARGEST["fp16"] or 0 < peak < _LEAST_NORMAL):
                 found |= {op, *self._users.get(op, ())}
         return found
 

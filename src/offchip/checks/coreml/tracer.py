@@ -54,9 +54,9 @@ class Tracer:
         value = scope.names[name]
         if not isinstance(value, Value):
             return None
-        if value not in self._by_value and value.weight is None:
-            if dtype := _numeric(scope.types[name]):
-                self._add(value, Origin("input", name), scope.file, name, dtype)
+        is_new = value not in self._by_value and value.weight is None
+        if is_new and (dtype := _numeric(scope.types[name])):
+            self._add(value, Origin("input", name), scope.file, name, dtype)
         return self._by_value.get(value)
 
     def _add(self, value: Value, source: Origin, where: str, key: str, dtype: str) -> Step:

@@ -7,7 +7,7 @@ from offchip.checks.closeness import show_snr
 from offchip.checks.coreml.neural_engine import CHIPS, STATUSES, Verdict
 from offchip.checks.divergence import Pair
 from offchip.checks.findings import Finding, figure, grouped
-from offchip.checks.overflow import largest
+from offchip.checks.overflow import LARGEST
 from offchip.checks.page import charts
 from offchip.checks.page.charts import Bar
 from offchip.checks.page.markup import Markup, joined, row, table, tag
@@ -85,7 +85,7 @@ class Sections:
 
     def _stream(self) -> Iterator[Markup]:
         if (drift := self._report.drift) and drift.snr_db:
-            about = f"The worst output or state. The rest of the page is of step {drift.worst_step + 1:,}."
+            about = f"The worst output or state. Step {drift.worst_step + 1:,} is the one traced."
             yield from _heading("Error along the stream", about)
             steps = enumerate(drift.snr_db, 1)
             bars = [self._error_bar(snr, f"step {step:,}", None) for step, snr in steps]
@@ -106,7 +106,7 @@ class Sections:
         ranges = list(map(self._range_bar, pairs))
         top = min(max(math.ceil(max(bar.height for bar in ranges)), 5), 12)
         has_fp16 = any(pair.actual.dtype == "fp16" for pair in pairs)
-        limit = (math.log10(largest("fp16")), "fp16 ends at 65,504") if has_fp16 else None
+        limit = (math.log10(LARGEST["fp16"]), "fp16 ends at 65,504") if has_fp16 else None
         yield charts.bars(ranges, charts.decades(-4, top), limit, "op")
 
     def _costs(self) -> Iterator[Markup]:
@@ -156,8 +156,9 @@ class Sections:
             plan, sizes = buffers.plan, ", ".join(f"{k} = {v}" for k, v in buffers.row.items())
             yield from _heading(
                 f"Buffer map of {_short(buffers.partition)}",
-                f"Each box is a scratch tensor: its offset and size, over the ops that it lives for. "
-                f"The arena takes {charts.in_units(plan.scratch_with_reuse, 'B')}{sizes and f' at {sizes}'}. "
+                "Each box is a scratch tensor: its offset and size, over the ops of its life. "
+                f"The arena takes {charts.in_units(plan.scratch_with_reuse, 'B')}"
+                f"{sizes and f' at {sizes}'}. "
                 f"At most {charts.in_units(plan.peak_live_scratch, 'B')} are live at once; without "
                 f"reuse they would take {charts.in_units(plan.scratch_without_reuse, 'B')}.",
             )
@@ -220,7 +221,7 @@ class Sections:
         return Bar(STATUSES.index(verdict.status), _STYLES[verdict.status], label, self._anchor(op))
 
     def _error_limit(self) -> tuple[float, str] | None:
-        least = self._report.tolerance and self._report.tolerance.snr_db
+        least = self._report.tolerance.snr_db if self._report.tolerance else None
         return None if least is None else (-least, f"tolerance: {least:g} dB")
 
     def _is_wrong(self, snr: float) -> bool:

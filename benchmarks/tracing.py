@@ -1,0 +1,43 @@
+"""The cost of tracing every op of a model, beside a plain "declared" run.
+
+python benchmarks/tracing.py luxtts.mlmodelc
+"""
+
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import offchip
+from offchip.checks.literal import whole_feed
+from offchip.checks.trace import trace
+from offchip.cli.bench import _peak_memory
+from offchip.formats import open_source
+from offchip.locate import locate
+from offchip.samples import made_up
+
+
+def timed(function):
+    start = time.perf_counter()
+    result = function()
+    return result, time.perf_counter() - start
+
+
+def main(path: Path) -> None:
+    source = open_source(path)
+    inputs = made_up(source.interface)
+    # First, so that the process's peak is the trace's.
+    traced, tracing = timed(lambda: trace(source, "declared", whole_feed(source.interface, inputs)))
+    print(f"trace       {tracing:6.1f} s  {len(traced.steps):,} results, lowering included")
+    print(f"peak memory {_peak_memory() / 1e9:6.1f} GB")
+
+    options = {"precision": "declared", "engine": "onnxruntime", "cache": False}
+    model, loading = timed(lambda: offchip.load(path, **options))
+    calls = [timed(lambda: model.predict(inputs, model.make_state()))[1] for _ in range(3)]
+    call, whole = statistics.median(calls), loading + calls[0]
+    print(f"one call    {call:6.1f} s  the trace takes {tracing / call:.1f} times that")
+    print(f"load + call {whole:6.1f} s  the trace takes {tracing / whole:.1f} times that")
+
+
+if __name__ == "__main__":
+    main(locate(sys.argv[1]))

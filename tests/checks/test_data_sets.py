@@ -1,0 +1,161 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from offchip.media import calls
+
+H = "tensor<fp16, [4]>"
+CLUSTER = """
+import sys, ray
+context = ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=10**8,
+                   _node_ip_address="127.0.0.1", logging_level="ERROR")
+print(context.address_info["gcs_address"], flush=True)
+sys.stdin.read()
+ray.shutdown()
+"""
+
+
+@pytest.fixture
+def square(bundle):
+    return bundle(f"{H} x, {H} t", f"{H} a = mul(x = x, y = x)", f"{H} y = add(x = a, y = t)")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Six samples, of which the nth is all n."""
+    (tmp_path / "in" / "deep").mkdir(parents=True)
+    for n, name in enumerate(["a", "b", "c", "d", "deep/a", "e"]):
+        np.save(tmp_path / "in" / name, np.full(4, n, np.float32))
+    (tmp_path / "in" / ".DS_Store").write_text("clutter")
+    return ["-i", "x=in", "-i", "t=1"]
+
+
+def results():
+    return [np.load(file)["y"][0] for file in sorted(Path("out").rglob("*.npz"))]
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    """Makes the nth call of a model from now on a Ctrl-C."""
+
+    def after(count):
+        countdown, run_once = iter(range(count, -100, -1)), calls.run_once
+
+        def interrupted(*arguments):
+            if not next(countdown):
+                raise KeyboardInterrupt
+            return run_once(*arguments)
+
+        monkeypatch.setattr(calls, "run_once", interrupted)
+
+    return after
+
+
+def test_a_bad_sample_does_not_stop_the_rest(ask, square, folder):
+    Path("in/b.npy").write_text("not an array")
+    np.save("in/c.npy", np.ones(5))
+    document = ask("run", square, *folder, "-o", "out")
+    assert [bad["sample"] for bad in document["bad_samples"]] == ["b", "c"]
+    assert "[5]" in document["bad_samples"][1]["error"]
+    assert results() == [1, 10, 17, 26]
+
+    np.save("in/b.npy", np.ones(4))
+    np.save("in/c.npy", np.full(4, 2))
+    document = ask("run", square, *folder, "-o", "out")
+    assert (document["done"], document["resumed"]) == (6, 4)
+    assert results() == [1, 2, 5, 10, 17, 26]
+    assert not list(Path("out").glob(".*"))
+
+
+def test_run_resumes(ask, command, square, folder, interrupt):
+    interrupt(4)
+    assert command("run", square, *folder, "-o", "out")[0] == 130
+    with Path("out/.offchip-journal").open("a") as journal:
+        journal.write('\n{"job": "cut sho')
+    np.save("in/a.npy", np.full(4, 7.0))
+    Path("out/b.npz").unlink()
+    assert ask("run", square, *folder, "-o", "out")["resumed"] == 2
+    assert results() == [50, 2, 5, 10, 17, 26]
+
+
+@pytest.mark.parametrize("change", ["model", "option", "shared file"])
+def test_another_job_starts_afresh(ask, command, square, folder, interrupt, change):
+    np.save("t.npy", np.ones(4))
+    arguments = ["run", square, "-i", "x=in", "-i", "t=t.npy", "-o", "out"]
+    interrupt(3)
+    command(*arguments)
+    if change == "model":
+        (square / "model.mil").write_text(
+            (square / "model.mil").read_text().replace("add", "maximum")
+        )
+    elif change == "option":
+        arguments += ["--precision", "declared"]
+    else:
+        np.save("t.npy", np.zeros(4, np.float32))
+    assert ask(*arguments)["resumed"] == 0
+
+
+def test_folders_are_joined_by_name(ask, square, folder):
+    Path("t").mkdir()
+    np.save("t/c.npy", np.full(4, 100))
+    document = ask("run", square, "-i", "x=in", "-i", "t=t", "-o", "out")
+    assert (len(document["bad_samples"]), results()) == (5, [104])
+
+
+@pytest.mark.parametrize("output", [[], ["-o", "out.npz"], ["-o", "in"], ["-o", "in/out"]])
+def test_results_need_a_folder_of_their_own(command, square, folder, output):
+    status, _, err = command("run", square, *folder, *output)
+    assert status == 2
+    assert "folder" in err
+
+
+def test_compare_finds_the_worst_sample_and_resumes(ask, command, square, folder, interrupt):
+    np.save("in/b.npy", np.full(4, 300))
+    interrupt(6)
+    assert command("compare", square, *folder)[0] == 130
+    document = ask("compare", square, *folder)
+    assert (document["done"], document["resumed"]) == (6, 3)
+    assert (document["failed_samples"], document["worst_sample"]) == (["b"], "b")
+    assert document["first_divergence"]["op"]["name"] == "a"
+    assert "Out of tolerance: 1 of 6 samples: b." in command("compare", square, *folder)[1]
+
+
+def test_compare_with_a_folder_of_recordings(ask, command, square, folder):
+    command("run", square, *folder, "-o", "out")
+    assert ask("compare", square, "out", *folder)["passed"]
+    np.savez("out/d.npz", y=np.zeros(4))
+    Path("out/e.npz").unlink()
+    document = ask("compare", square, "out", *folder)
+    assert document["failed_samples"] == ["d"]
+    assert [bad["sample"] for bad in document["bad_samples"]] == ["e"]
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    """A Ray cluster that stays on the loopback interface."""
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    # Without this file, Ray's head asks the clouds' metadata services where it is running,
+    # even when usage reporting is off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    for home in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(home, str(tmp_path))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", CLUSTER], **pipes) as head:
+        yield head.stdout.readline().strip()
+
+
+@pytest.mark.slow
+def test_on_ray(ask, square, folder, cluster, tmp_path):
+    Path("in/b.npy").write_text("not an array")
+    np.save("in/c.npy", np.ones(5))
+    document = ask("run", square, *folder, "-o", "out", "--ray", cluster)
+    assert [bad["sample"] for bad in document["bad_samples"]] == ["b", "c"]
+    assert results() == [1, 10, 17, 26]
+
+    (tmp_path / "source.py").write_text("def model(x, t):\n    return x * x + t + (x == 5) * 9\n")
+    document = ask("compare", square, "source.py:model", *folder, "--ray", cluster)
+    assert (document["done"], document["failed_samples"]) == (4, ["e"])

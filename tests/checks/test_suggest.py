@@ -1,0 +1,131 @@
+"""The printed selector is given to coremltools, and the new model is held to PyTorch."""
+
+import runpy
+from pathlib import Path
+
+import coremltools as ct
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import offchip
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "fix_nan.py"
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class Square(nn.Module):
+    def forward(self, x):
+        return x / torch.sqrt(torch.mean(x * x, -1, keepdim=True))
+
+
+class Masked(nn.Module):
+    def forward(self, x):
+        return (x + (x < 0).float() * torch.finfo(torch.float32).min).softmax(-1)
+
+
+class Cancelling(nn.Module):
+    def forward(self, x):
+        return torch.tanh(((x.sin() + 3000) * 2 - 6000).cos())
+
+
+class Transformer(nn.Module):
+    """A pre-norm block, with an overflow planted in one place."""
+
+    def __init__(self, planted):
+        super().__init__()
+        torch.manual_seed(1)
+        self.planted = planted
+        self.layers = nn.ModuleList(nn.Linear(32, 32) for _ in range(6))
+
+    def norm(self, x):
+        return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-5)
+
+    def forward(self, x):
+        query, key, value, merge, up, down = self.layers
+        h = self.norm(x)
+        q, k, v = (f(h).reshape(1, 8, 4, 8).transpose(1, 2) for f in (query, key, value))
+        if self.planted == "scores":
+            weights = ((q * 400) @ (k * 400).transpose(2, 3) / 2**18).softmax(-1)
+        elif self.planted == "softmax":
+            powers = (q @ k.transpose(2, 3) * 5).exp()
+            weights = powers / powers.sum(-1, keepdim=True)
+        else:
+            weights = (q @ k.transpose(2, 3) / 3).softmax(-1)
+        x = x + merge((weights @ v).transpose(1, 2).reshape(1, 8, 32))
+        return x + down(nn.functional.gelu(up(self.norm(x * 200 if self.planted == "norm" else x))))
+
+
+def convert(module, x, path, op_selector=None):
+    ct.convert(
+        torch.jit.trace(module.eval(), torch.from_numpy(x)),
+        inputs=[ct.TensorType("x", x.shape, dtype=np.float32)],
+        outputs=[ct.TensorType("y", dtype=np.float32)],
+        minimum_deployment_target=ct.target.iOS17,
+        compute_precision=ct.transform.FP16ComputePrecision(op_selector),
+        skip_model_load=True,
+    ).save(path)
+    return path
+
+
+def selector_in(suggestion):
+    names = {}
+    exec(suggestion["code"], names)
+    return names["op_selector"]
+
+
+def float32_ops(document):
+    ops = [op for op in document["neural_engine"]["ops"] if op["kind"] != "cast"]
+    return sum("float32" in op["chips"]["M4"]["reason"] for op in ops)
+
+
+@pytest.mark.parametrize(
+    "module",
+    [Masked(), Cancelling(), *map(Transformer, ("scores", "softmax", "norm"))],
+    ids=["mask", "cancelling", "scores", "softmax", "norm"],
+)
+def test_converting_again_removes_the_fault(ask, module):
+    x = np.random.default_rng(0).standard_normal((1, 8, 32), np.float32)
+    with pytest.raises(AssertionError):
+        offchip.testing.assert_close(convert(module, x, "bad.mlpackage"), module, {"x": x})
+
+    suggestion = ask("check", "bad.mlpackage", "--suggest-fp32", x=x)["suggestion"]
+    fixed = convert(module, x, "fixed.mlpackage", selector_in(suggestion))
+    offchip.testing.assert_close(fixed, module, {"x": x})
+    document = ask("check", fixed, x=x)
+    assert document["passed"]
+    assert 0 < float32_ops(document) == len(suggestion["ops"]) <= 6
+
+
+def test_square_overflow(ask, cases):
+    x = np.load(cases / "square-overflow.npz")["x"]
+    path = convert(Square(), x, "bad.mlpackage")
+    for model in (cases / "square-overflow.mlpackage", path):
+        suggestion = ask("check", model, "--suggest-fp32", x=x)["suggestion"]
+        assert [op["kind"] for op in suggestion["ops"]] == ["mul", "reduce_mean", "sqrt"]
+    fixed = convert(Square(), x, "fixed.mlpackage", selector_in(suggestion))
+    offchip.testing.assert_close(fixed, x / np.sqrt(np.mean(x * x)), {"x": x}, atol=2e-3)
+
+
+def test_nothing_to_fix_and_no_fix(ask, bundle):
+    path = bundle("tensor<fp16, [2]> x", "tensor<fp16, [2]> y = sqrt(x = x)")
+    assert ask("check", path, "--suggest-fp32", x=[1, 4])["suggestion"]["ops"] == []
+    assert ask("check", path, "--suggest-fp32", x=[1, -4])["suggestion"]["ops"] is None
+
+
+def test_the_example_from_nan_to_a_fixed_model(command, ask):
+    convert_keeping = runpy.run_path(str(EXAMPLE))["convert"]
+    convert_keeping(set())
+    model = "block.mlpackage", "-i", "inputs.npz"
+    assert "NaN or infinite" in command("run", *model, "--precision", "declared")[2]
+
+    document = ask("check", *model, "--suggest-fp32")
+    assert document["findings"][0]["code"] == "overflow"
+    names = {}
+    exec(document["suggestion"]["code"], names)
+    assert len(names["KEEP_FLOAT32"]) <= 6
+
+    convert_keeping(names["KEEP_FLOAT32"])
+    assert ask("check", *model)["passed"]
+    assert ask("compare", model[0], f"{EXAMPLE}:Block", *model[1:])["passed"]
