@@ -132,3 +132,12 @@ def test_a_shared_weight_stays_shared():
         x = g.MatMul(x, g.Transpose(weight, perm=[1, 0]))
     g.output("y", x)
     assert len(g.finish().graph.initializers) == 1
+
+
+@pytest.mark.parametrize("flexible", [(), (1,)])
+def test_heads_are_multiplied_without_their_unit_batch(flexible):
+    def build(g, q, k):
+        return g.MatMul(g.Transpose(q, perm=[0, 2, 1, 3]), g.Transpose(k, perm=[0, 2, 3, 1]))
+
+    ops = rewritten(build, normal(1, 5, 3, 4), normal(1, 7, 3, 4), flexible=flexible)
+    assert ops["Squeeze"] == 2

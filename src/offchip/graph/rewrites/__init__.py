@@ -17,8 +17,6 @@ GENERAL = [*views.RULES, *split_kernels.RULES, *summed_products.RULES]
 FOR_CPU = [
     convolutions.as_2d,
     convolutions.activation_in_2d,
-    convolutions.transposed_as_product,
-    convolutions.transposed_single_step,
     slow_kernels.product_without_unit_batch,
     softplus.through_sigmoid,
     slow_kernels.replace_nan_only_if_any,
