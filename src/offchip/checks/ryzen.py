@@ -8,6 +8,7 @@ from pathlib import Path
 from offchip.checks.findings import Finding, Severity
 from offchip.checks.ryzen_buffers import layout_faults
 from offchip.errors import InputError, ModelError, UnsupportedError
+from offchip.graph.source import Source
 from offchip.locate import format_of
 from offchip.onnx_files.source import STAND_IN_NOTE
 from offchip.ryzen import bundle as bundles
@@ -153,9 +154,9 @@ def _constant_sizes(meta: Meta) -> Iterator[_Fault]:
         size = tensor.size_in_bytes
         if tensor.file_size not in (None, size):
             yield fault(f"Its file_size is {tensor.file_size:,}, but it has {size:,} bytes.", name)
-        if tensor.packed_buffer_label == "const" and tensor.dtype in ITEM_BYTES:
-            if size != (implied := math.prod(tensor.shape) * ITEM_BYTES[tensor.dtype]):
-                yield fault(f"It has {size:,} bytes, but its shape implies {implied:,}.", name)
+        implied = math.prod(tensor.shape) * ITEM_BYTES.get(tensor.dtype, 0)
+        if tensor.packed_buffer_label == "const" and implied not in (0, size):
+            yield fault(f"It has {size:,} bytes, but its shape implies {implied:,}.", name)
     for op in meta.op_list:
         try:
             for name, parts in constants.layout(meta, op):
@@ -195,21 +196,27 @@ def _lowered(bundle: Bundle) -> Iterator[Finding]:
         try:
             source = source_of(bundle, function, random_weights=True)
             source.lower("float32")
-            listed = {n: s.enumerated for n, s in source.interface.inputs.items() if s.enumerated}
-            bare = source_of(bundle.without_weights(), function, random_weights=True)
-            for shapes in zip(*listed.values(), strict=True):
-                bare.lower("float32", dict(zip(listed, shapes, strict=True)))
         except UnsupportedError as error:
             yield Finding("unsupported-op", "note", str(error), where)
         except ModelError as error:
             yield Finding("invalid-op", "error", str(error), where)
         else:
+            yield from _each_row(source_of(bundle.without_weights(), function, True), where)
             guesses = (note for note in source.notes if note != STAND_IN_NOTE)
             yield from (Finding("assumption", "note", note, where) for note in guesses)
     for path in bundle.wrapper.data_files if bundle.wrapper else ():
         if not path.is_file():
             message, remedy = f"{path.name} is missing.", _REMEDIES["missing-file"]
             yield Finding("missing-file", "warning", message, str(bundle.path), remedy)
+
+
+def _each_row(source: Source, where: str) -> Iterator[Finding]:
+    listed = {name: s.enumerated for name, s in source.interface.inputs.items() if s.enumerated}
+    for index, shapes in enumerate(zip(*listed.values(), strict=True)):
+        try:
+            source.lower("float32", dict(zip(listed, shapes, strict=True)))
+        except ModelError as error:
+            yield Finding("shape-rows", "error", str(error), f"{where}: shape row {index}")
 
 
 def _sentence(clause: str) -> str:

@@ -54,7 +54,8 @@ def partition(
             {"path": folder / RYZEN_WRAPPER, "rounding": rounding, **report.to_json()}
         )
         return
-    npu = f"{console.counted(report.fused_ops, 'op')} in {console.counted(report.npu_nodes, 'partition')}"
+    partitions = console.counted(report.npu_nodes, "partition")
+    npu = f"{console.counted(report.fused_ops, 'op')} in {partitions}"
     cpu = console.counted(report.cpu_nodes, "node")
     console.show(
         f"wrote {folder / RYZEN_WRAPPER}: {npu}, {cpu} on the CPU, {report.ratio}% offloaded"

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -45,7 +44,8 @@ def copied(call: Call) -> list[Typed]:
         narrow = x is not None and x.declared.kind in "iu" and not _allows(parameter, x.value)
         operands.append(x and (g.cast(x.value, x.declared) if narrow else x.value))
     attributes = {k: v.numpy() if isinstance(v, Weight) else v for k, v in call.attributes.items()}
-    asked = element_type(attributes["dtype"], "its result") if "dtype" in attributes else None
+    code = call.attributes.get("dtype")
+    asked = None if code is None else element_type(code, "its result")
     if asked is not None:
         attributes["dtype"] = ir.DataType.from_numpy(working_dtype(asked))
     results = []
@@ -108,7 +108,7 @@ def cast(call: Call) -> list[Typed]:
 def _to_eight_bits(g: Builder, x: Value, dtype: np.dtype[Any], saturate: int) -> Value:
     if not dtype.name.startswith(("float8_e4", "float8_e5")):
         raise NotImplementedError(f"a conversion to {dtype}")
-    x, largest = g.cast(x, np.float32), float(ml_dtypes.finfo(dtype).max)
+    x, largest = g.cast(x, np.float32), ir.DataType.from_numpy(dtype).max
     x = g.Clip(x, -largest, largest) if saturate else x
     if x.weight is not None:
         return g.rounded(x, dtype)
@@ -123,6 +123,28 @@ def divide(call: Call) -> list[Typed] | None:
         return None
     wide = [call.g.cast(each.value, np.int64) for each in (x, y)]
     return [Typed(call.g.node(call.op_type, wide, call.attributes)[0], x.declared)]
+
+
+@special("Pad")
+def pad(call: Call) -> list[Typed] | None:
+    """With widths for every axis: ONNX Runtime misreads `axes` as it moves a Transpose past."""
+    x, axes = call.operand(0).value, call.optional(3)
+    if axes is None or axes.value.known is None or x.shape is None:
+        return None
+    g, count = call.g, axes.value.known.size
+    source = np.full((2, x.rank), 2 * count)  # of each width: its place among those given, or a 0
+    source[:, axes.value.known] = np.arange(2 * count).reshape(2, count)
+    widths = g.Gather(g.vector(call.operand(1).value, 0), source.ravel())
+    call.inputs[1:] = Typed(widths, widths.element), call.optional(2)
+    return None
+
+
+@special("Range")
+def range_(call: Call) -> list[Typed]:
+    """Exporters give it vectors of one element, and ONNX Runtime lets them."""
+    bounds = [call.operand(index).value for index in range(3)]
+    scalars = (x if x.static_shape == () else call.g.reshape(x, []) for x in bounds)
+    return [Typed(call.g.Range(*scalars), call.operand(0).declared)]
 
 
 @special("Softmax", "LogSoftmax", "Hardmax")
@@ -188,7 +210,7 @@ def quantize_linear(call: Call) -> list[Typed]:
         return [
             Typed(_to_eight_bits(g, scaled + shift, to, call.attributes.get("saturate", 1)), to)
         ]
-    bounds = ml_dtypes.iinfo(to)
+    bounds = ir.DataType.from_numpy(to)
     return [Typed(g.Clip(g.Round(scaled) + shift, float(bounds.min), float(bounds.max)), to)]
 
 

@@ -125,7 +125,8 @@ def element_type(code: int, where: str) -> np.dtype[Any]:
 
 def stored_bytes(tensor: onnx.TensorProto) -> int:
     try:
-        return -(-math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth // 8)
+        bits: int = math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth
+        return -(-bits // 8)
     except (TypeError, ValueError):  # strings, or an unknown type
         return tensor.ByteSize()
 

@@ -53,6 +53,11 @@ def _is_standard(op_type: str) -> bool:
     return onnx.defs.has(op_type) and op_type not in _WITHOUT_TENSORS
 
 
+def _can_be_inferred(op_type: str) -> bool:
+    known = onnx.defs.has(op_type, OPSET)
+    return known and onnx.defs.get_schema(op_type, OPSET).has_type_and_shape_inference_function
+
+
 @dataclass(frozen=True)
 class Scope:
     """The names that a graph can see, and what each has become."""
@@ -142,9 +147,9 @@ class Scope:
         if lowering := self.extensions.get(qualified(node)):
             return lowering(call)
         for function in self.file.proto.functions:
-            if (function.domain, function.name) == (node.domain, node.op_type):
-                if function.overload == node.overload:
-                    return self._called(function, call, self.origin)
+            same_name = (function.domain, function.name) == (node.domain, node.op_type)
+            if same_name and function.overload == node.overload:
+                return self._called(function, call, self.origin)
         if node.domain not in _STANDARD:
             raise NotImplementedError(f"the op {qualified(node)}")
         versions.convert(call)
@@ -152,9 +157,8 @@ class Scope:
             return control(call, self.inline)
         if call.op_type in SPECIAL and (results := SPECIAL[call.op_type](call)) is not None:
             return results
-        if onnx.defs.has(call.op_type, OPSET):
-            if onnx.defs.get_schema(call.op_type, OPSET).has_type_and_shape_inference_function:
-                return copied(call)
+        if _can_be_inferred(call.op_type) and not versions.is_redefined(call):
+            return copied(call)
         return self._by_definition(node, call)
 
     def _by_definition(self, node: onnx.NodeProto, call: Call) -> list[Typed]:

@@ -79,7 +79,8 @@ class OnnxSource:
         if refused := unsupported(proto, self._extensions):
             kinds = ", ".join(f"{kind} ({count:,})" for kind, count in sorted(refused.items()))
             raise UnsupportedError(f"{path} uses ops that offchip cannot run: {kinds}.")
-        opset, newest = standard_opset(proto.opset_import), onnx.defs.onnx_opset_version()
+        opset = standard_opset(proto.opset_import)
+        newest = min(versions.NEWEST, onnx.defs.onnx_opset_version())
         if not versions.OLDEST <= opset <= newest:
             raise UnsupportedError(
                 f"{path} is of opset {opset}, and offchip reads {versions.OLDEST} to {newest}."

@@ -11,6 +11,7 @@ from offchip.graph.schemas import OPSET
 from offchip.onnx_files.call import Call, Typed
 
 OLDEST = 7  # before it, broadcasting was different
+NEWEST = 29  # a later one may change what an op means without changing its form
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 # The opset at which attributes became inputs, and the position of each.
@@ -49,6 +50,8 @@ def convert(call: Call) -> None:
             call.op_type, call.inputs = "Resize", [call.operand(0), None, call.operand(1)]
             attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
             if (scales := call.operand(2).value.known) is not None and (scales < 1).any():
+                if (scales > 1).any() and attributes.get("mode", "nearest") == "nearest":
+                    raise NotImplementedError("a Resize of opset 10 that both shrinks and grows")
                 attributes["nearest_mode"] = "ceil"
         case "Resize":  # an empty tensor used to stand for an input left out
             call.inputs[1:] = [None if x and x.value.size == 0 else x for x in call.inputs[1:]]
@@ -60,8 +63,37 @@ def convert(call: Call) -> None:
             call.op_type = "ScatterElements"
         case "Split" if call.optional(1) is None:
             attributes.setdefault("num_outputs", call.results)
+    if form := _form_without_kernel(call):
+        raise NotImplementedError(form)
     if opset > OPSET and onnx.defs.has(call.op_type, OPSET):
         _drop_newer_attributes(call)
+
+
+def _form_without_kernel(call: Call) -> str | None:
+    """What newer opsets allow and the builder's does not, or ONNX Runtime gets wrong."""
+    given, first = call.attributes, call.optional(0)
+    kind = first.declared.kind if first else ""
+    match call.op_type:
+        case "AveragePool" | "LpPool" | "MaxPool" if given.get("auto_pad", "").startswith("SAME"):
+            return (
+                "automatic padding with dilation" if max(given.get("dilations", [1])) > 1 else None
+            )
+        case "BitShift" if kind == "i":
+            return "a shift of signed integers"
+        case "Gemm" if first and first.value.shape is not None and first.value.rank != 2:
+            return "a Gemm of anything but matrices"
+        case "GRU" | "LSTM" | "RNN" if given.get("layout"):
+            return "a recurrent layer with the batch first"
+        case "Mod" if kind in "fV" and not given.get("fmod"):
+            return "a floored remainder of real numbers"
+        case "ScatterElements" | "ScatterND" if given.get("reduction") == "mean":
+            return "a scatter that averages"
+    return None
+
+
+def is_redefined(call: Call) -> bool:
+    """Whether the op of the builder's opset would give other values."""
+    return call.op_type == "HammingWindow" and call.opset >= 29
 
 
 def _set_input(call: Call, position: int, array: np.ndarray) -> None:

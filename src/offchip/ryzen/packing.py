@@ -222,7 +222,7 @@ class Conv(_Blocks):
 
 # Output tile, input tile, output group, input group, y, x, output, input.
 _CONV_ORDER = (0, 5, 1, 6, 3, 4, 2, 7)
-KINDS: dict[str, type[Part]] = {k.kind: k for k in (Plain, MatMul, Gemm, UnbiasedGemm, Conv)}  # type: ignore[type-abstract]
+KINDS: dict[str, type[Part]] = {k.kind: k for k in (Plain, MatMul, Gemm, UnbiasedGemm, Conv)}
 
 
 def round_up(size: int, multiple: int) -> int:

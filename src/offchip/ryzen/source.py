@@ -38,7 +38,8 @@ def source_of(bundle: Bundle, function: str | None = None, random_weights: bool 
     if (function is None and names[1:]) or (function is not None and function not in names):
         raise InputError(
             f"{bundle.path} holds the metas of {listed(names[:20])}. Choose one as the function"
-            f" (--function), or name the ONNX file that calls them.{did_you_mean(function or '', names)}"
+            " (--function), or name the ONNX file that calls them."
+            + did_you_mean(function or "", names)
         )
     return MetaSource(bundle, bundle.partitions[function or names[0]], random_weights)
 

@@ -1,10 +1,10 @@
 """The sizes that a shape row gives, as values of a graph that serves every row."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
-import onnx_ir as ir
 
 from offchip.graph.builder import Builder
 from offchip.graph.value import Value
@@ -53,18 +53,21 @@ class Symbols:
         named = [self._named(dim) for dim in dims]
         if x.shape is not None and list(x.dims) == named:
             return x
-        if x.size is not None and all(isinstance(d, int) for d in named):
-            if x.size != np.prod(named, dtype=object):
-                raise ValueError(f"a tensor of shape {list(x.dims)} cannot be read as {named}")
+        sizes = [d for d in named if isinstance(d, int)]
+        if sizes == named and x.size not in (None, math.prod(sizes)):
+            raise ValueError(f"a tensor of shape {list(x.dims)} cannot be read as {named}")
         result = self._g.reshape(x, [self.size(dim) for dim in dims])
         if result.static_shape is None:
-            result.shape = ir.Shape(named)
+            self._set_shape(result, named)
         return result
 
     def label(self, x: Value, dims: Sequence[Dim]) -> None:
         """Name the sizes of a new value that inference could not find."""
         pairs = zip(x.dims, map(self._named, dims), strict=True)
-        x.shape = ir.Shape([found if isinstance(found, int) else named for found, named in pairs])
+        self._set_shape(x, [found if isinstance(found, int) else named for found, named in pairs])
+
+    def _set_shape(self, x: Value, dims: Sequence[Dim]) -> None:
+        x.shape = self._g.value(x.element, dims).shape  # the builder checks it against the limits
 
     def _named(self, dim: Dim) -> Dim:
         column = self.column(dim)

@@ -30,11 +30,12 @@ _SWEEPS = (
     [attention],
     [norm],
     [linear.conv, linear.linear],
-    [heads_first, linear.modulation],
+    [linear.modulation, linear.sliced_linear],
     [
         *(pointwise.silu, pointwise.gelu, pointwise.binary, pointwise.concat, pointwise.slice_),
         *(pointwise.resize, pointwise.depth_to_space, pointwise.in_the_npus_layout),
     ],
+    [heads_first],
 )
 
 
@@ -55,19 +56,14 @@ def partition(
         links.link(e)
         links.group(e)
         blocks = choose_storage(e)
-        groups, constants = wrapper.groups(e), {}
+        groups = wrapper.groups(e)
+        constants: list[metas.ConstantFile] = []
         for group in groups:
             described, own = metas.describe(group, rows, blocks, rounding)
             meta.write(described, stage / bundle.meta_name(group.name))
-            constants |= {
-                t.file_name: (n, own[t.file_name])
-                for n, t in described.tensor_map.items()
-                if t.file_name
-            }
-        for file, (name, constant) in progress(
-            constants.items(), len(constants), "Packing weights"
-        ):
-            files.write_constant(constant, stage / file, rounding, name)
+            constants += own
+        for constant in progress(constants, len(constants), "Packing weights"):
+            files.write_constant(constant, stage, rounding)
         wrapper.wrap(e, groups)
         name_labels(model, source.interface)
         model.doc_string = " ".join(source.notes)

@@ -56,10 +56,17 @@ def attention(e: Editor, node: ir.Node) -> None:
         kernel.type = "SDFlatMHA"
         kernel.attributes |= {"op_version": "v1.1", "is_flat_mha_1_1": 1}
     swap = [*range(q.rank - 2), q.rank - 1, q.rank - 2]
-    e.offload(y, kernel, [(q, None), (keys, swap), (v, None)], _SWAP_HEADS if q.rank == 4 else None)
+    with e.g.replacing(last):
+        inputs = [q, e.transposed(keys, swap), v]
+        new = e.insert(kernel, inputs, [batch, queries, heads * int(width)], last)
+        if q.rank == 4:
+            new = e.g.Reshape(new, [0, 0, heads, width])
+            new.shape = ir.Shape([batch, queries, heads, width])
+            new = e.transposed(new, _SWAP_HEADS)
+    e.replace(y, new)
 
 
-@rule("SDMHA", "SDFlatMHA")
+@rule("SDConcat", "SDFlatMHA", "SDLayerNorm", "SDMHA", "SDRMSNorm")
 def heads_first(e: Editor, node: ir.Node) -> None:
     """A projection can write its heads first, which saves a trip to the CPU to transpose them."""
     for x in operands(node):
@@ -67,7 +74,11 @@ def heads_first(e: Editor, node: ir.Node) -> None:
         kernel = kernel_of(producer(root, "SDGemm"))
         if kernel is None or any(len(each.uses()) > 1 for each in (root, *views)):
             continue
+        if x.rank != 4 or root in same_bytes(e.rows, x):
+            continue
         batch, heads, tokens, width = x.dims
+        if not (isinstance(heads, int) and isinstance(width, int)):
+            continue
         fits = kernel.attributes["output_shape"] == [batch, tokens, heads * width]
         if fits and root in same_bytes(e.rows, x, _SWAP_HEADS):
             kernel.attributes |= {"trans_head": 1, "head_num": heads}

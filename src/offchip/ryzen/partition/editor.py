@@ -1,7 +1,7 @@
 """The graph under partition, and the means by which rules read and change it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -130,6 +130,11 @@ def only_user(x: Value, *op_types: str) -> ir.Node | None:
         return None
     node = next(iter(uses)).node
     return node if node.op_type in op_types and node.graph is x.graph else None
+
+
+def first_operands(node: ir.Node, count: int) -> list[Any]:
+    """So many inputs, with None for each optional one that is left out."""
+    return [*operands(node), *[None] * count][:count]
 
 
 def other_operand(node: ir.Node, x: Value) -> Value:

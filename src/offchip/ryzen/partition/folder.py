@@ -14,7 +14,7 @@ from offchip.layout import RYZEN_WRAPPER
 from offchip.onnx_files.read import read
 from offchip.ryzen.bfp import Rounding
 from offchip.ryzen.bundle import DOMAIN
-from offchip.ryzen.partition.kernel import Constant
+from offchip.ryzen.partition.metas import ConstantFile
 
 REPORT = "onnx_report.txt"
 _DATA = f"{RYZEN_WRAPPER}.data"
@@ -52,13 +52,13 @@ def write_wrapper(model: ir.Model, folder: Path) -> None:
     ir.save(model, folder / RYZEN_WRAPPER, external_data=_DATA if large else None)
 
 
-def write_constant(constant: Constant, path: Path, rounding: Rounding, op: str) -> None:
-    with path.open("wb") as file:
-        for piece in constant.pieces:
+def write_constant(content: ConstantFile, folder: Path, rounding: Rounding) -> None:
+    with (folder / content.file_name).open("wb") as file:
+        for piece in content.constant.pieces:
             try:
                 file.write(piece.part.pack(piece.weight(), piece.bias, rounding).data)
             except ValueError as error:
-                raise ModelError(f"cannot pack {op!r}: {error}.") from None
+                raise ModelError(f"cannot pack {content.tensor_name!r}: {error}.") from None
 
 
 def _refuse_to_overwrite(folder: Path) -> None:

@@ -64,13 +64,14 @@ def gemm_part(rows: int, columns: int) -> Gemm:
     return Gemm((rows, columns), (_largest(rows, 8, _DEEPEST_TILE), width))
 
 
-def conv_part(outputs: int, height: int, width: int, inputs: int) -> Conv:
+def conv_part(shape: tuple[int, ...]) -> Conv:
+    outputs, height, width, inputs = shape
     depth = max(min(_MOST_TILE_TAPS // (height * width), _DEEPEST_TILE), 8)
     tile = (
         _largest(round_up(inputs, 8), 8, depth),
         _largest(round_up(outputs, 16), 16, _WIDEST_TILE),
     )
-    return Conv((outputs, height, width, inputs), tile)
+    return Conv(shape, tile)
 
 
 def _largest(size: int, multiple_of: int, limit: int) -> int:

@@ -1,5 +1,6 @@
 """Convolutions and linear layers, and adaLN's modulation, which fuses two of the latter."""
 
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -17,6 +18,7 @@ from offchip.ryzen.partition.editor import (
     absorb_affine,
     constant,
     explain,
+    first_operands,
     name_of,
     number,
     only_user,
@@ -24,6 +26,7 @@ from offchip.ryzen.partition.editor import (
     rule,
 )
 from offchip.ryzen.partition.kernel import Constant, Kernel, Piece, conv_part, gemm_part, kernel_of
+from offchip.ryzen.partition.pointwise import token_run
 from offchip.ryzen.partition.views import RESHAPES, channels_last, lineage
 from offchip.spec import Array
 
@@ -32,7 +35,7 @@ _FEWEST_CHANNELS = 4
 
 @rule("Conv")
 def conv(e: Editor, node: ir.Node) -> None:
-    x, filters, bias = [*operands(node), None][:3]
+    x, filters, bias = first_operands(node, 3)
     weight, spatial = _weight(filters), x.rank - 2
     if spatial > 2:
         raise Declined("the NPU has no 3-D convolution")
@@ -47,7 +50,7 @@ def conv(e: Editor, node: ir.Node) -> None:
         x, pads = _without_padding(e, x, pads)
     x = _with_more_channels(e, node, x)
     flat = [1] * (2 - spatial)  # a 1-D convolution is a 2-D one of height 1
-    part = conv_part(weight.dims[0], *flat, *weight.dims[2:], int(x.dims[1]))
+    part = conv_part((weight.dims[0], *flat, *weight.dims[2:], int(x.dims[1])))
 
     def ordered() -> Array:
         values = weight.numpy().reshape(*weight.dims[:2], *part.shape[1:3]).transpose(0, 2, 3, 1)
@@ -107,6 +110,19 @@ def linear(e: Editor, node: ir.Node) -> None:
     e.offload(y, kernel, [(x, None)])
 
 
+@rule("SDGemm")
+def sliced_linear(e: Editor, node: ir.Node) -> None:
+    """A layer that reads a run of tokens, as those after joint attention do."""
+    kernel, x = cast(Kernel, kernel_of(node)), operands(node)[0]
+    if (cut := producer(x, "Slice")) is None or "nonlinear" in kernel.attributes:
+        return
+    if (run := token_run(e, cut)) is not None:
+        whole = operands(cut)[0]
+        bounds = {"slice_shape": whole.dims, "axes": 1, "start": run[:1], "end": run[1:], "step": 1}
+        sliced = replace(kernel, type="SDSliceGemm", attributes=kernel.attributes | bounds)
+        e.offload(result(node), sliced, [(whole, None)])
+
+
 @rule("Add")
 def modulation(e: Editor, node: ir.Node) -> None:
     """x * G0(e) + G1(e), which is adaLN's scale and shift, and r + G(e) * x, which is its gate."""
@@ -119,9 +135,11 @@ def modulation(e: Editor, node: ir.Node) -> None:
             if scale is None or x.dims != y.dims or x.weight is not None:
                 continue
             if shift is not None and shift.inputs[0] is scale.inputs[0]:
-                return _fuse(e, node, "SDGemmGemmMulAdd", [scale, shift], [x])
+                _fuse(e, node, "SDGemmGemmMulAdd", [scale, shift], [x])
+                return
             if addend.dims == y.dims and addend.weight is None:
-                return _fuse(e, node, "SDGemmMulAdd", [scale], [x, addend])
+                _fuse(e, node, "SDGemmMulAdd", [scale], [x, addend])
+                return
 
 
 def _control(x: Value, modulated: Value) -> ir.Node | None:
@@ -158,7 +176,7 @@ def _without_padding(e: Editor, x: Value, pads: list[int]) -> tuple[Value, list[
     """Zeros that a Pad adds around the image go into the convolution's own padding."""
     if (node := producer(x, "Pad")) is None or attribute(node, "mode", "constant") != "constant":
         return x, pads
-    source, widths, fill, axes = [*operands(node), None, None][:4]
+    source, widths, fill, axes = first_operands(node, 4)
     fixed = widths.known is not None and (axes is None or axes.known is not None)
     if not fixed or (fill is not None and number(fill) != 0) or not e.rows.knows(source):
         return x, pads

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 import onnx_ir as ir
 
@@ -33,25 +33,30 @@ class Group:
         self.kernels = [cast(Kernel, kernel_of(node)) for node in self.nodes]
 
 
+class ConstantFile(NamedTuple):
+    file_name: str
+    tensor_name: str
+    constant: Constant
+
+
 def describe(
     group: Group, rows: Rows, blocks: Collection[Value], rounding: Rounding
-) -> tuple[Meta, dict[str, Constant]]:
-    """The meta, and the constant that goes into each of the files that it names."""
+) -> tuple[Meta, list[ConstantFile]]:
+    """The meta, and the files that it names."""
     scratch = [y for y in map(result, group.nodes) if y not in group.outputs]
     tensors = {
         str(x.name): _tensor(label, "uint8" if x in blocks else "bfloat16", x.dims)
         for label, values in (("in", group.inputs), ("out", group.outputs), ("scratch", scratch))
         for x in values
     }
-    ops, files, layouts = [], {}, {}
+    ops, layouts = [], {}
+    files: list[ConstantFile] = []
     for node, kernel in zip(group.nodes, group.kernels, strict=True):
         names = [f"{kernel.name}.{constant.role}" for constant in kernel.constants]
         for name, constant in zip(names, kernel.constants, strict=True):
-            tensors[name] = _constant(constant, file := f"cache/{group.name}_{len(files)}.const")
-            files[file], layouts[name] = (
-                constant,
-                constants.record([p.part for p in constant.pieces]),
-            )
+            files.append(ConstantFile(f"cache/{group.name}_{len(files)}.const", name, constant))
+            tensors[name] = _constant(constant, files[-1].file_name)
+            layouts[name] = constants.record([piece.part for piece in constant.pieces])
         ops.append(_op(node, kernel, names, blocks))
     record = {"format_version": FORMAT_VERSION, "weight_rounding": rounding, "constants": layouts}
     meta = Meta(
@@ -101,7 +106,7 @@ def _constant(constant: Constant, file: str) -> Tensor:
 
 
 def _rows_of(meta: Meta, rows: Rows, group: Group) -> list[dict[str, int]]:
-    stated = (v for k in group.kernels for name, v in k.attributes.items() if "shape" in name)
+    stated = (v for k in group.kernels for name, v in k.attributes.items() if _is_size(name))
     shapes = [*(t.dims for t in meta.tensor_map.values()), *cast(list[Sequence[Dim]], stated)]
     keys = list({d: 0 for shape in shapes for d in shape if isinstance(d, str)})
     measured = [d for x in group.inputs for d in x.dims]
@@ -114,3 +119,7 @@ def _rows_of(meta: Meta, rows: Rows, group: Group) -> list[dict[str, int]]:
             " once for each of those rows."
         )
     return rows.table(keys) if rows.axes else []
+
+
+def _is_size(attribute: str) -> bool:
+    return "shape" in attribute or attribute in ("start", "end")

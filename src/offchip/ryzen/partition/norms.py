@@ -12,6 +12,7 @@ from offchip.ryzen.partition.editor import (
     Editor,
     absorb_affine,
     constant,
+    first_operands,
     name_of,
     number,
     only_user,
@@ -46,7 +47,9 @@ def norm(e: Editor, node: ir.Node) -> None:
     split, joined = producer(x, "Reshape"), only_user(y, "Reshape")
     if found.centred and found.axis == 2 and uniform and split and joined:
         whole, after = operands(split)[0], result(joined)
-        if e.rows.knows(whole) and e.rows.knows(after) and _are_groups(whole, x, after):
+        known = e.rows.knows(whole) and e.rows.knows(after)
+        # With a group for each "channel", this may as well be a layer norm between reshapes.
+        if known and _are_groups(whole, x, after) and (by_channel or x.dims[1] != whole.dims[1]):
             return _group_norm(e, node, found._replace(x=whole, y=after), int(x.dims[1]))
     if not by_channel and found.axis == x.rank - 1 and isinstance(x.dims[-1], int):
         return _layer_norm(e, node, found)
@@ -144,7 +147,7 @@ def _spelled_out(node: ir.Node) -> _Norm | None:
 
 def _mean_from(node: ir.Node) -> int | None:
     """The first axis of a mean that goes from there to the last, and keeps the rank."""
-    x, axes = [*operands(node), None][:2]
+    x, axes = first_operands(node, 2)
     if axes is None or axes.known is None or not attribute(node, "keepdims", 1):
         return None
     chosen = sorted(axes.known.ravel() % x.rank)

@@ -3,6 +3,7 @@
 They are too light to repay two casts, so they go to the NPU only beside an op that is there.
 """
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,11 +11,13 @@ import onnx_ir as ir
 
 from offchip.graph.rewrites.rules import attribute, attributes, operands, result
 from offchip.graph.value import Value
+from offchip.ryzen.meta import Dim
 from offchip.ryzen.ops import SLICED_HEADS, SLICED_TAILS
 from offchip.ryzen.partition.editor import (
     Declined,
     Editor,
     Perm,
+    first_operands,
     name_of,
     only_user,
     other_operand,
@@ -72,7 +75,8 @@ def binary(e: Editor, node: ir.Node) -> None:
     if node.op_type == "Add":
         kernel.attributes["is_bias_add"] = int(b.weight is not None)
     if b.weight is None:
-        return e.offload(y, kernel, [(a, perm), (b, perm)], perm)
+        e.offload(y, kernel, [(a, perm), (b, perm)], perm)
+        return
     addend = Piece.plain(b.weight.numpy().transpose(perm or range(y.rank)))
     kernel.constants, kernel.weight_dtypes = [Constant("addend", "uint16", [addend])], ["bfloat16"]
     e.offload(y, kernel, [(a, perm)], perm)
@@ -93,16 +97,12 @@ def concat(e: Editor, node: ir.Node) -> None:
 
 @rule("Slice")
 def slice_(e: Editor, node: ir.Node) -> None:
-    (x, starts, _, axes), y = [*operands(node), None][:4], result(node)
-    if x.rank != 3:
-        raise Declined("the NPU slices only tensors of three axes")
-    lengths, start = set(e.rows.sizes(y.dims[1])), None
-    plain = len(node.inputs) == 4 and starts.known is not None and axes.known is not None
-    if plain and x.dims[::2] == y.dims[::2] and 1 in axes.known % 3:
-        start = int(starts.known[axes.known % 3 == 1][0])
-    tails = {n - m for n, m in e.rows.shapes([x.dims[1], y.dims[1]])}
-    is_tail = lengths <= set(SLICED_TAILS) and ({start} == tails or {-(start or 0)} == lengths)
-    if not (is_tail or (start == 0 and lengths <= set(SLICED_HEADS))):
+    x, y = operands(node)[0], result(node)
+    if (run := token_run(e, node)) is None:
+        raise Declined("the NPU slices only the second axis of three, from a known place")
+    lengths = set(e.rows.sizes(y.dims[1]))
+    is_head = run[0] == 0 and lengths <= set(SLICED_HEADS)
+    if not (is_head or (run[1] == x.dims[1] and lengths <= set(SLICED_TAILS))):
         raise Declined("the NPU's slice has no start, and knows only SD3's two runs of tokens")
     _layout(e, [x], y)
     kernel = Kernel("SDSlice", name_of(node), {"input_shape": x.dims, "output_shape": y.dims})
@@ -112,7 +112,7 @@ def slice_(e: Editor, node: ir.Node) -> None:
 
 @rule("Resize")
 def resize(e: Editor, node: ir.Node) -> None:
-    (x, _, scales), y = [*operands(node), None, None][:3], result(node)
+    (x, _, scales), y = first_operands(node, 3), result(node)
     how = attribute(node, "coordinate_transformation_mode", "half_pixel")
     picks = attribute(node, "mode", "nearest") == "nearest"
     picks &= (how, attribute(node, "nearest_mode", "round_prefer_floor")) in _DOUBLINGS
@@ -158,6 +158,21 @@ def in_the_npus_layout(e: Editor, node: ir.Node) -> None:
             if (replacement := new.producer()) is not None:
                 replacement.metadata_props.update(node.metadata_props)
             e.replace(y, e.transposed(new, np.argsort(perm).tolist()))
+
+
+def token_run(e: Editor, node: ir.Node) -> tuple[Dim, Dim] | None:
+    """The start and the end of a Slice that cuts only the tokens of [batch, tokens, width]."""
+    (x, starts, ends, axes), y = first_operands(node, 4), result(node)
+    if len(node.inputs) != 4 or not e.rows.knows(x) or x.rank != 3 or axes.known is None:
+        return None
+    if x.dims[::2] != y.dims[::2] or not (chosen := axes.known % 3 == 1).any():
+        return None
+    total, length = x.dims[1], y.dims[1]
+    if starts.known is not None and (start := int(starts.known[chosen][0])) >= 0:
+        return start, e.rows.combined(operator.add, start, length)
+    if ends.known is not None and ends.known[chosen][0] >= max(e.rows.sizes(total)):
+        return e.rows.combined(operator.sub, total, length), total
+    return None
 
 
 def _layout(e: Editor, inputs: Sequence[Value], y: Value, *others: ir.Node) -> Perm:

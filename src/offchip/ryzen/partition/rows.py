@@ -6,7 +6,7 @@ replayed with each row's shapes, which folds all arithmetic on sizes, however it
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import cast
 
@@ -63,6 +63,9 @@ class Rows:
         columns = [self._column(dim) for dim in dims]
         return self._named(tuple(math.prod(c[i] for c in columns) for i in range(self._samples)))
 
+    def combined(self, operation: Callable[[int, int], int], a: Dim, b: Dim) -> Dim:
+        return self._named(tuple(map(operation, self._column(a), self._column(b))))
+
     def table(self, keys: Sequence[str] | None = None) -> list[dict[str, int]]:
         """The rows, with the sizes of the model's own axes and of `keys`, or else of all."""
         chosen = [key for key in self._columns if keys is None or key in keys or key in self.axes]
@@ -78,9 +81,10 @@ class Rows:
             return
         value.shape = ir.Shape([self._named(sizes) for sizes in zip(*found, strict=True)])
         first = versions[0].known
-        if first is not None and not value.is_graph_output():
-            if all(v.known is not None and np.array_equal(v.known, first) for v in versions):
-                self.constants[value] = first
+        if first is None or value.is_graph_output():
+            return
+        if all(v.known is not None and np.array_equal(v.known, first) for v in versions):
+            self.constants[value] = first
 
     def _named(self, column: tuple[int, ...]) -> Dim:
         if len(set(column)) == 1:

@@ -27,7 +27,7 @@ def parse(argument: str) -> list[Request]:
     requests: list[Request] = []
     for text in filter(str.strip, argument.split(";")):
         pairs = re.findall(
-            r"\s*([^=,\s][^=]*?)\s*=\s*(\d{1,10}(?:\s*[x,]\s*\d{1,10}\b)*)\s*(?:,|$)", text
+            r"\s*([^=,\s][^=]*?)\s*=\s*(\d{1,10}(?:\s*[x,]\s*\d{1,10})*)\s*(?:,|$)", text
         )
         if not pairs or len(pairs) != text.count("="):
             raise InputError(

@@ -8,9 +8,18 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from offchip.graph.builder import origin_of
 from offchip.graph.rewrites.rules import attribute, operands, producer, result
 from offchip.graph.value import Value
-from offchip.ryzen.partition.editor import Editor, explain, number, only_user, other_operand, rule
+from offchip.ryzen.partition.editor import (
+    Editor,
+    explain,
+    first_operands,
+    number,
+    only_user,
+    other_operand,
+    rule,
+)
 from offchip.ryzen.symbols import Symbols
 from offchip.spec import Array
 
@@ -34,7 +43,7 @@ _LONGEST_GELU = 6  # nodes on either side of its Erf or Tanh
 
 def tidy(e: Editor) -> None:
     _fold_sizes(e)
-    e.sweep(no_op, gemm_as_matmul, split_as_slices, unit_steps, spelled_out_gelu)
+    e.sweep(no_op, gemm_as_matmul, split_as_slices, only_element, unit_steps, spelled_out_gelu)
     sliced = [n for n in e.graph if n.op_type == "Slice" and _only_sliced(operands(n)[0])]
     for node in sliced:
         _slice_the_weights(e, node)
@@ -81,7 +90,7 @@ def no_op(e: Editor, node: ir.Node) -> None:
 
 @rule("Gemm")
 def gemm_as_matmul(e: Editor, node: ir.Node) -> None:
-    a, b, bias = [*operands(node), None][:3]
+    a, b, bias = first_operands(node, 3)
     if b.weight is None or attribute(node, "transA"):
         return
     with e.g.replacing(node):
@@ -109,6 +118,15 @@ def split_as_slices(e: Editor, node: ir.Node) -> None:
         assert isinstance(part, Value)
         e.replace(part, piece)
         e.prune(piece)
+
+
+@rule("Gather")
+def only_element(e: Editor, node: ir.Node) -> None:
+    """Taking the one element along an axis, as `x[:, 0]` may, is a reshape."""
+    (x, index), axis = operands(node), attribute(node, "axis", 0)
+    if x.dims[axis] == 1 and number(index) in (0, -1) and index.rank == 0:
+        with e.g.replacing(node):
+            e.replace(result(node), e.g.Squeeze(x, [axis]))
 
 
 @rule("Slice")
@@ -157,15 +175,16 @@ def _sampled(y: Value, x: Value, depth: int = 0) -> Array | float:
 
 def _slice_the_weights(e: Editor, node: ir.Node) -> None:
     """A linear layer that is cut into parts, as adaLN's is, becomes a layer for each part."""
-    g, (source, *bounds), found = e.g, operands(node), _linear(operands(node)[0])
+    g, (source, *bounds) = e.g, first_operands(node, 4)
+    found = _linear(source)
     assert found is not None
     x, weight, bias = found
-    starts, ends, axes = ([*(b and b.known for b in bounds), None])[:3]
+    starts, ends, axes = (bound and bound.known for bound in bounds)
     axes = np.arange(len(starts)) if axes is None else axes % source.rank
     last = axes == source.rank - 1
     cut = starts[last], ends[last], [-1]
     with g.replacing(node):
-        g.origin = g.origin and producer(source, "MatMul", "Add").meta["origin"]  # type: ignore[union-attr]
+        g.origin = origin_of(source.producer())
         y = g.MatMul(x, g.Slice(weight, *cut))
         e.replace(result(node), y if bias is None else y + g.Slice(bias, *cut))
 
@@ -197,5 +216,5 @@ def _linear(y: Value) -> tuple[Value, Value, Value | None] | None:
 
 
 def _has_unit_steps(node: ir.Node) -> bool:
-    steps = [*operands(node)[4:], None][0]
+    steps = first_operands(node, 5)[4]
     return steps is None or (steps.known is not None and bool((steps.known == 1).all()))

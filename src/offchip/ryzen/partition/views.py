@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import cast
 
 import onnx_ir as ir
@@ -29,9 +30,7 @@ def lineage(rows: Rows, x: Value) -> list[Value]:
 def same_bytes(rows: Rows, x: Value, perm: Sequence[int] | None = None) -> list[Value]:
     """Those of the lineage, earliest first, that hold what `x` does once transposed by `perm`."""
     chain = lineage(rows, x)
-    steps = [
-        (rows.shapes(v.dims), _permutation(v, w)) for v, w in zip(chain, chain[1:], strict=False)
-    ]
+    steps = [(rows.shapes(v.dims), _permutation(v, w)) for v, w in pairwise(chain)]
     steps.append((rows.shapes(x.dims), perm))
     return [
         value
