@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import it before offchip
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
