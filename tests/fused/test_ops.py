@@ -36,6 +36,11 @@ CASES = {
         g.Resize(x, None, [1.0, 1.0, 2.0, 3.0]),
         g.Flatten(x, axis=2),
     ],
+    "linear resizing": lambda g, x: [
+        g.Resize(x, None, None, sizes, mode="linear", coordinate_transformation_mode=mode)
+        for mode in ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
+        for sizes in ([2, 8, 13, 7], [2, 8, 1, 18])
+    ],
     "pieces": lambda g, x: [
         *g.node("Split", [x, [1, 0, 7]], {"axis": 1}, results=3),
         g.Pad(x, [0, -1, 2, 3, 0, 1, -2, 0]),

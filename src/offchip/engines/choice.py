@@ -14,7 +14,7 @@ from offchip.options import Options
 from offchip.spec import Interface
 
 # Below both, a model runs in about a millisecond, and compiling it takes a second or more.
-_LEAST_WEIGHTS, _LEAST_FLOPS = 2**60, 10**18
+_LEAST_WEIGHTS, _LEAST_FLOPS = 2**20, 10**8
 
 
 class Choice(NamedTuple):

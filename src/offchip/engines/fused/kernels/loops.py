@@ -18,6 +18,8 @@ def loop_kernel(k: Kernel, step: Step) -> None:
     step = _arranged(step, k.target.lanes)
     *outer, length = step.shape
     lanes = 1 if length == 1 or _collides(step) else k.target.lanes
+    # Each addition in a window waits for the last, so two vectors go side by side.
+    doubled = step.window and nominal(length) >= 4 * lanes and not _strided_cost(step, -1, lanes)
     cut = not step.spans_rows and nominal(length) > _PIECE
     pieces = ceil_divide(length, _PIECE) if cut else minimum(length, 1)
     k.units = count(outer) * pieces
@@ -34,7 +36,7 @@ def loop_kernel(k: Kernel, step: Step) -> None:
             return k.address(view, tuple(outer), view.strides[:-1], row) + skipped
 
         left = (k.size(length) - first).at_most(_PIECE) if cut else k.size(length)
-        Row(k, step.stores, start, step.window).run(left, lanes, length)
+        Row(k, step.stores, start, step.window).run(left, 2 * lanes if doubled else lanes, length)
 
 
 def _arranged(step: Step, lanes: int) -> Step:

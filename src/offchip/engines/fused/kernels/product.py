@@ -120,4 +120,5 @@ class ProductKernel:
 
     def _finish(self, row: Reg, panel: Reg, columns: Reg, sums: Reg) -> None:
         finishing = Row(self.k, self.step.stores, lambda view: self._start(view, row, panel))
-        finishing.run(columns, self.k.target.lanes, self.columns, sums)
+        together = 1 if self.tile.vectors % 2 else 2  # two vectors hide each other's latency
+        finishing.run(columns, together * self.k.target.lanes, self.columns, sums)

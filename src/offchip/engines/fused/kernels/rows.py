@@ -19,6 +19,12 @@ from offchip.engines.fused.kernels.pointwise import FUNCTIONS, KINDS, cast
 from offchip.engines.fused.sizes import Shape, Size
 from offchip.engines.fused.tensors import Expr, View, walk
 
+_COMBINE: dict[str, Callable[[Reg, Reg], Reg]] = {
+    "Add": Reg.__add__,
+    "Mul": Reg.__mul__,
+    "Max": Reg.at_least,  # these two skip NaN, which saves two instructions of three
+    "Min": Reg.at_most,
+}
 _IN_MEMORY = KINDS | {"float16": "half", "bfloat16": "i16", "bool": "i8"}
 
 
@@ -91,7 +97,7 @@ class Row:
                 yield Cursor(full, lanes, first_lanes(length - full, lanes), dict(self._fixed))
 
     def _across(self, node: Expr, length: Reg, lanes: int, whole: Size) -> Reg:
-        combine, (operand,) = FUNCTIONS[node.detail], node.args
+        combine, (operand,) = _COMBINE[node.detail], node.args
         total = Variable(self._neutral(node).spread(lanes))
         fresh = self._still_to_compute(operand)
         needed = {arg for x in self._nodes if x not in fresh and x is not node for arg in x.args}
@@ -162,7 +168,7 @@ class Row:
                 a, b = (self.value(arg, inside) for arg in operand.args)
                 total.set(a.fma(b, total.get()))
             else:
-                total.set(FUNCTIONS[node.detail](total.get(), self.value(operand, inside)))
+                total.set(_COMBINE[node.detail](total.get(), self.value(operand, inside)))
         return total.get()
 
     def _neutral(self, node: Expr) -> Reg:

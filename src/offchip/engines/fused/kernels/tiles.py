@@ -68,12 +68,14 @@ def tile_function(target: Target, tile: Tile) -> Function:
             for w, total in zip(weights, row_totals, strict=True):
                 total.set(_dot_pairs(target, x, w, total.get()) if pairs else x.fma(w, total.get()))
 
-    with f.loop(0, steps & -_UNROLLED, _UNROLLED) as i:
-        for line in range(0, max(_UNROLLED * step_bytes // 2, 1), LINE):
+    # LLVM would reorder an unrolled sum of integers, and run out of registers.
+    unrolled = 1 if pairs and not _has_dot_product(target) else _UNROLLED
+    with f.loop(0, steps & -unrolled, unrolled) as i:
+        for line in range(0, max(unrolled * step_bytes // 2, 1), LINE):
             (ahead + i * pace + line).prefetch(nearest=False)
-        for j in range(_UNROLLED):
+        for j in range(unrolled):
             step(i + j)
-    with f.loop(steps & -_UNROLLED, steps) as i:
+    with f.loop(steps & -unrolled, steps) as i:
         step(i)
     flat = [(sums + n * lanes * 4, total) for n, total in enumerate(t for r in totals for t in r)]
     results = [Variable(total.get().to("float")) for _, total in flat]
@@ -92,9 +94,13 @@ def _widened(place: Reg, format: str, lanes: int) -> Reg:
     return (x.to("i32") << 16).bits_as("float") if format == "bfloat16" else x.to("float")
 
 
+def _has_dot_product(target: Target) -> bool:
+    return target.has("avx512vnni") or (target.lanes == 8 and target.has("avxvnni"))
+
+
 def _dot_pairs(target: Target, x: Reg, w: Reg, total: Reg) -> Reg:
     f, bits = x.f, 32 * x.lanes
-    if target.has("avx512vnni") or (bits == 256 and target.has("avxvnni")):
+    if _has_dot_product(target):
         name = f"llvm.x86.avx512.vpdpwssd.{bits}"
         return f.call(name, "i32", x.lanes, [total, w, x.bits_as("i16")])
     name = "llvm.x86.avx2.pmadd.wd" if bits == 256 else "llvm.x86.avx512.pmaddw.d.512"

@@ -15,11 +15,8 @@ _COMBINED = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 @translates("Gather")
 def gather(s: Schedule, node: Node) -> Tensor:
     x, indices = node.tensors
-    axis = axis_of(node.get("axis", 0), x.rank)
-    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    follows = [*range(axis), *[None] * indices.rank, *range(axis + 1, x.rank)]
-    picked = _picked(s, x, shape, follows, {axis: _placed(s, indices, shape, axis)})
-    return s.computed(picked, range(len(shape)))
+    picked = taken(s, x, indices, axis_of(node.get("axis", 0), x.rank))
+    return s.computed(picked, range(picked.rank))
 
 
 @translates("GatherElements")
@@ -60,6 +57,12 @@ def scatter(s: Schedule, node: Node) -> Tensor:
     new = old.expr.call(combine, updates.expr) if combine else updates.expr
     s.add(old.shape, replace(old.expr, op="store", args=(new, *old.expr.args)))
     return result
+
+
+def taken(s: Schedule, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    follows = [*range(axis), *[None] * indices.rank, *range(axis + 1, x.rank)]
+    return _picked(s, x, shape, follows, {axis: _placed(s, indices, shape, axis)})
 
 
 def _checked(index: Expr, size: Size, rank: int, fault: int) -> Expr:

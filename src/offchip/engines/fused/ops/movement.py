@@ -197,24 +197,6 @@ def shuffle(s: Schedule, node: Node) -> Tensor:
     return s.reshape(blocks, (n, c, h * k, w * k))
 
 
-@translates("Resize")
-def resize(s: Schedule, node: Node) -> Tensor:
-    """Only the repetition of each element a whole number of times."""
-    x, scales = s.settled(node[0]), node.weight(2) if node.has(2) else None
-    rule = (
-        node.get("mode", "nearest"),
-        node.get("coordinate_transformation_mode", "half_pixel"),
-        node.get("nearest_mode", "round_prefer_floor"),
-    )
-    repeats = {("nearest", "asymmetric", "floor"), ("nearest", "half_pixel", "round_prefer_floor")}
-    factors = np.zeros(0) if scales is None else scales.numpy()
-    if rule not in repeats or node.get("axes") or len(factors) != x.rank or (factors % 1).any():
-        raise Unfit("a resize other than repetition")
-    pairs = list(zip(x.shape, map(int, factors), strict=True))
-    axes = [new for a, (n, r) in enumerate(pairs) for new in ((n, a, 1), (r, None, 1))]
-    return s.reshape(x.reindexed(axes), tuple(n * r for n, r in pairs))
-
-
 @translates("Trilu")
 def triangle(s: Schedule, node: Node) -> Tensor:
     x, (diagonal,) = node[0], node.sizes(1) or [0]
