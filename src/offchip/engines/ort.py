@@ -23,6 +23,8 @@ CPU = "CPUExecutionProvider"
 # Nodes and values are named "op<index into ORIGINS>.<serial>". Fused nodes keep such a name.
 _ORIGIN_INDEX = re.compile(r"op(\d+)\.\d")
 _ENGINES_OWN = Origin("layout changes", "added by the engine")
+# Rewrites dodge these too, but cannot where a rank is unknown.
+_FAULTY_FUSIONS = ["DivMulFusion", "GatherToSliceFusion"]
 _SILENT = 4  # errors come back as exceptions, so the log would only repeat them
 
 
@@ -101,7 +103,11 @@ class OrtEngine:
             options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
         try:
             return onnxruntime.InferenceSession(
-                self._folder / GRAPH, options, self._providers, enable_fallback=False
+                self._folder / GRAPH,
+                options,
+                self._providers,
+                enable_fallback=False,
+                disabled_optimizers=_FAULTY_FUSIONS,
             )
         except Exception as error:
             kind = UnsupportedError if "NOT_IMPLEMENTED" in str(error) else ModelError

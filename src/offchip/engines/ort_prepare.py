@@ -7,9 +7,10 @@ import onnx_ir as ir
 
 from offchip.engines.in_place import update_in_place
 from offchip.engines.ort import GRAPH, IN_PLACE, ORIGINS, WEIGHTS
+from offchip.files import require_room
 from offchip.graph.builder import origin_of
-from offchip.graph.rewrites import tidy, tune_for_cpu
-from offchip.graph.weight import reading_weights
+from offchip.graph.rewrites import dodge_faults, tidy, tune_for_cpu
+from offchip.graph.weight import reading_weights, weight_bytes
 from offchip.origin import Origin
 
 _PAGE = 2**16  # weights that start on a page are mapped, not read; Windows' is the largest
@@ -20,12 +21,14 @@ def prepare(model: ir.Model, folder: Path, *, on_cpu: bool) -> None:
     tidy(model)
     if on_cpu:
         tune_for_cpu(model)
+    dodge_faults(model)
     save(model, folder, update_in_place(model) if on_cpu else {})
 
 
 @reading_weights()
 def save(model: ir.Model, folder: Path, shared: dict[ir.Value, list[ir.Value]]) -> None:
     """Write the graph as it is. `shared` has the results that update each state in place."""
+    require_room(folder, weight_bytes(model))
     (folder / ORIGINS).write_text(json.dumps(_name_by_origin(model.graph)))
     names = {state.name: [y.name for y in results] for state, results in shared.items()}
     (folder / IN_PLACE).write_text(json.dumps(names))

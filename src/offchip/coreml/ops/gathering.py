@@ -23,9 +23,6 @@ def gather(
 ) -> Value:
     if validate_indices:
         indices = validated(g, indices)
-    if (node := indices.producer()) is not None and node.op_type == "Range":
-        # ONNX Runtime would fuse the two into a Slice, which is wrong if a bound is negative.
-        indices = g.cast(indices, np.int64)
     if batch_dims == 0:
         return g.Gather(x, indices, axis=axis)
     axis = axis_of(x, axis)

@@ -24,11 +24,6 @@ def matmul(
     x, y = alike(g, x, y)
     x = _swapped(g, x, -2, -1) if transpose_x else x
     y = _swapped(g, y, -2, -1) if transpose_y else y
-    # ONNX Runtime fuses a transpose into the product, and is then wrong if there is a vector.
-    if _is_vector(y):
-        return g.Squeeze(matmul(g, x, g.Unsqueeze(y, [1])), [-1])
-    if _is_vector(x):
-        return g.Squeeze(g.MatMul(g.Unsqueeze(x, [0]), y), [-2])
     return g.MatMul(x, y)
 
 
@@ -56,10 +51,6 @@ def attention(
         is_bool = attn_mask.element == np.bool_
         scores += g.Where(attn_mask, 0.0, -np.inf) if is_bool else attn_mask
     return g.MatMul(g.Softmax(scores, axis=-1), value)
-
-
-def _is_vector(x: Value) -> bool:
-    return x.shape is not None and x.rank == 1
 
 
 def _swapped(g: Builder, x: Value, first: int, second: int) -> Value:

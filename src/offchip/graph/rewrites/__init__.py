@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from offchip.graph.rewrites import (
     convolutions,
+    engine_faults,
     slow_kernels,
     softplus,
     split_kernels,
@@ -36,3 +37,8 @@ def simplify(model: ir.Model) -> None:
 def tune_for_cpu(model: ir.Model) -> None:
     """Put a tidy graph in the form that ONNX Runtime's CPU provider runs fastest."""
     rewrite(model, [*FOR_CPU, views.reshape_once, views.transpose_once])
+
+
+def dodge_faults(model: ir.Model) -> None:
+    """Keep ONNX Runtime from wrong answers. This comes last, as tidying would undo it."""
+    rewrite(model, engine_faults.RULES)
