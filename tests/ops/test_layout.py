@@ -70,6 +70,11 @@ def test_joining_and_splitting():
     check("tile", np.tile(X, (1, 2, 1)), x=X, reps=np.array([0, 2, -1]))
 
 
+@pytest.mark.parametrize("given", [Const, np.asarray])
+def test_an_axis_of_one_is_expanded_to_none(given):
+    check("tile", np.ones((0, 6)), x=np.ones((1, 3)), reps=given(np.array([0, 2])))
+
+
 def test_an_uneven_split_is_refused():
     with pytest.raises(OffchipError, match="split"):
         run("split", ["tensor<fp32, [?]>"] * 2, x=Flexible(np.ones(3)), axis=0, num_splits=2)

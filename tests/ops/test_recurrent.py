@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from mil import Const, check, run
+from mil import Const, check, literal, load, program, run
 
 import offchip
 
@@ -174,3 +174,15 @@ def test_a_malformed_layer_is_refused(change, message):
     results = ["tensor<fp32, [1, 3, 6]>", "tensor<fp32, [3, 6]>"]
     with pytest.raises(offchip.OffchipError, match=message):
         run("rnn", results, **arguments | constants(cell(1)) | change)
+
+
+@pytest.mark.parametrize("rows", [1, STEPS])
+def test_a_state_of_zeros_may_have_the_wrong_batch_as_for_a_packed_sequence(rows):
+    x, weights, zeros = normal(STEPS, BATCH, FEATURES), cell(4), np.zeros((BATCH, HIDDEN))
+    arguments = ", ".join(f"{name} = {literal(array)}" for name, array in weights.items())
+    body = f"""tensor<fp32, [?, ?]> zeros = fill(shape = shape, value = fp32(0));
+        tensor<fp32, [1, ?, ?]> y, tensor<fp32, [?, ?]> h, tensor<fp32, [?, ?]> c =
+            lstm(x = x, initial_h = zeros, initial_c = zeros, {arguments});"""
+    inputs = f"tensor<fp32, {list(x.shape)}> x, tensor<int32, [2]> shape"
+    h = load(program(inputs, body, "h")).predict({"x": x, "shape": [rows, HIDDEN]})["h"]
+    np.testing.assert_allclose(h, reference_lstm(x, zeros, zeros, weights)[1], atol=1e-5)

@@ -121,8 +121,16 @@ def split(
 
 @lowering("tile")
 def tile(g: Builder, x: Value, reps: Value) -> Value:
-    """MIL allows no count below one. Older converters compute one for `expand`'s -1, "keep"."""
-    return g.Tile(x, g.Max(reps, 1))
+    """MIL allows no count below one, but converters compute them for PyTorch's `expand`.
+
+    They divide the size wanted by the size given. So a zero on an axis of one asks for none,
+    and any other comes of a size of -1, which means "keep".
+    """
+    if reps.known is not None and reps.known.min(initial=1) > 0:
+        return g.Tile(x, reps)
+    reps, sizes = g.cast(reps, np.int64), g.Shape(x)
+    emptied = g.And(g.Equal(reps, 0), g.Equal(sizes, 1))
+    return g.Tile(x, g.Where(emptied, 0, g.Max(reps, 1)))
 
 
 @lowering("pad")

@@ -28,6 +28,7 @@ _ACTIVATIONS = {
     "sigmoid_hard": _Activation("HardSigmoid", (0.2, 0.5)),
     "tanh": _Activation("Tanh"),
 }
+_KEEP_ZEROS = {"Cast", "Concat", "Expand", "Reshape", "Slice", "Split", "Squeeze", "Transpose"}
 
 
 class _Cell(NamedTuple):
@@ -206,6 +207,8 @@ def _layer(
         return [g.Squeeze(y, [1]), *(g.Squeeze(state, [0]) for state in last)]
 
     steps, batch = g.size(x, 0), g.size(x, 1)
+    # For a packed sequence, the converter makes as many rows of zeros as there are steps.
+    states = [g.Expand(0.0, g.vector(batch, r.dims[-1])) if _is_zero(s) else s for s in states]
     if steps.known and batch.known:
         return run(x, states)
 
@@ -217,6 +220,17 @@ def _layer(
     y, *last = run(filled(x, steps, batch), [filled(state, batch) for state in states])
     kept = (g.Where(g.Equal(steps, 0), *pair) for pair in zip(states, last, strict=True))
     return [g.Slice(y, [0, 0], g.vector(steps, batch)), *kept]
+
+
+def _is_zero(x: Value) -> bool:
+    """Whether `x` holds only zeros, whatever its shape turns out to be."""
+    if x.weight is not None:
+        return not x.weight.numpy().any()
+    node = x.producer()
+    if node is None or node.op_type not in _KEEP_ZEROS:
+        return False
+    sources = node.inputs if node.op_type == "Concat" else node.inputs[:1]
+    return all(isinstance(source, Value) and _is_zero(source) for source in sources)
 
 
 def _activation(name: str) -> _Activation:
