@@ -226,3 +226,17 @@ def test_a_stream_of_audio_matches_a_recording_from_a_mac(cli, silero):
     error = np.abs(np.load("speech.npy").ravel() - [chunk["probability"] for chunk in chunks])
     assert error[:-1].mean() < 0.002  # the recording pads its last chunk in another way
     assert error[:-1].max() < 0.06
+
+
+@pytest.mark.parametrize("engine", ["onnxruntime", "fused"])
+def test_each_step_of_a_state_that_is_updated_in_place_is_kept(cli, program, engine):
+    table, pair = "tensor<fp32, [64, 64]>", "tensor<int32, [2]>"
+    model = program(
+        f"tensor<fp32, [1, 64]> x, {table} cache",
+        f"{table} new_cache = slice_update(x = cache, update = x, begin = {pair}([0, 0]), "
+        f"end = {pair}([1, 64]));\ntensor<fp32, [1, 64]> y = relu(x = x);",
+        "y, new_cache",
+    )
+    np.save("x.npy", np.arange(3).repeat(64).reshape(3, 64))
+    cli("run", model, "-ix.npy", "--stream", "--engine", engine, "-onew_cache=caches.npy")
+    assert np.load("caches.npy")[:, 0, 0].tolist() == [0, 1, 2]

@@ -1,6 +1,7 @@
 """Running a model on one feed, or on the steps of a stream, with its outputs as arrays."""
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass
 
 from offchip.errors import InputError
@@ -50,7 +51,8 @@ def run_steps(
     history: dict[str, list[Array]] = {name: [] for name in wanted}
     for feed in steps:
         values = stream.step(feed)
-        values |= {output: stream._carried[target] for output, target in stream._routes}
+        # Copied, because the next step may update what is carried in place.
+        values |= {out: copy(stream._carried[fed]) for out, fed in stream._routes if out in wanted}
         for name, spec in wanted.items():
             history[name].append(results.as_array(values[name], spec))
     return {name: results.stacked(wanted[name], arrays) for name, arrays in history.items()}
