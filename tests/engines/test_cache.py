@@ -9,6 +9,7 @@ from pathlib import Path
 import mil
 import numpy as np
 import pytest
+from coreml.samples import link
 
 import offchip
 from offchip.engines import cache
@@ -186,3 +187,21 @@ def test_a_process_killed_while_writing_leaves_no_entry(bundle, home, tmp_path):
     os.utime(abandoned, (time.time() - 7200,) * 2)
     assert outcome(bundle) == ({3}, False)
     assert not abandoned.exists()
+
+
+def test_a_link_that_is_moved_to_other_weights_is_seen(tmp_path):
+    current = tmp_path / "current.mil"
+    for value in 2, 5:
+        current.unlink(missing_ok=True)
+        link(current, make_bundle(tmp_path / f"v{value}", value) / "model.mil")
+        assert outcome(current) == ({1 + value}, False)
+
+
+def test_a_user_without_a_home_has_no_cache(bundle, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("OFFCHIP_CACHE")
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_: Path("~/.cache/offchip"))
+    assert [outcome(bundle), outcome(bundle)] == [({3}, False)] * 2
+    assert list(tmp_path.iterdir()) == [bundle]
+    monkeypatch.setenv("OFFCHIP_CACHE", "~nobody-of-this-name/cache")
+    assert outcome(bundle) == ({3}, False)

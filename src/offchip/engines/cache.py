@@ -12,6 +12,7 @@ import secrets
 import shutil
 import tempfile
 import time
+import weakref
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -34,8 +35,12 @@ Digests = dict[str, str | None]  # by path; None for a file that cannot be read
 
 
 def folder() -> Path:
-    chosen = os.environ.get("OFFCHIP_CACHE")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("offchip", False)
+    if chosen := os.environ.get("OFFCHIP_CACHE"):
+        return Path(os.path.expanduser(chosen))  # noqa: PTH111 (pathlib's raises without a home)
+    with suppress(RuntimeError):
+        if (usual := platformdirs.user_cache_path("offchip", False)).is_absolute():
+            return usual
+    return Path(os.devnull)  # a user without a home has no cache: nothing can be made in this
 
 
 def usage() -> tuple[int, int]:
@@ -55,7 +60,8 @@ def digests(files: Iterable[Path]) -> Digests:
 
 def model_files(path: Path) -> list[Path]:
     """A single file, or those of a bundle. A link can make that endless, so the walk is bounded."""
-    files, pending = [], [path]
+    # Weights may lie beside a link's target, so another target is another model.
+    files, pending = [path.resolve()] if path.is_symlink() else [], [path]
     for item in pending:
         try:
             pending += sorted(item.iterdir())
@@ -123,6 +129,12 @@ def discard(path: Path) -> int:
     with suppress(OSError):
         path.unlink()  # if something other than a folder has taken the name
     return size - _bytes(path)
+
+
+def discard_with(owner: object, path: Path) -> None:
+    """Remove a folder when its owner goes, but not when a forked copy of the owner does."""
+    maker = os.getpid()
+    weakref.finalize(owner, lambda: os.getpid() == maker and discard(path))
 
 
 def _evict(keep: Path) -> None:
