@@ -38,39 +38,53 @@ def download(address: str) -> Path:
         cause = f"there is no repository {repo}. If it is private, run `hf auth login`"
     except errors.RevisionNotFoundError:
         cause = f"{repo} has no revision {revision!r}"
-    except errors.LocalEntryNotFoundError:
-        cause = (
+    except errors.LocalEntryNotFoundError as error:
+        cause = _refusal(error.__cause__) or (
             "the Hub cannot be reached, and the model is not in its cache. "
             "Check the connection, and that HF_HUB_OFFLINE is not set"
         )
     except ModelError:
         raise
     except Exception as error:  # the client lets the errors of its HTTP library through
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        first_line = str(error).strip().partition("\n")[0].rstrip(".")
+        cause = _refusal(error) or first_line or type(error).__name__
     raise ModelError(f"cannot download {address}: {cause}.")
+
+
+def _refusal(error: BaseException | None) -> str | None:
+    """What to say if a server did answer, but with an error."""
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if status in (401, 403):
+        return (
+            f"access is refused (HTTP {status}). Check that your token (`hf auth login`) and "
+            "any proxy allow this repository"
+        )
+    return None if status is None else f"the server answered HTTP {status}. Try again later"
+
+
+def _patterns(path: str) -> list[str]:
+    """The files that make up the model at `path`."""
+    name, folder = glob.escape(path), glob.escape(posixpath.dirname(path))
+    patterns = [name, posixpath.join(name, "*")]
+    if path.endswith(FILE_SUFFIXES):
+        patterns += [posixpath.join(folder, companion) for companion in _COMPANIONS]
+    if path.endswith(".onnx"):
+        patterns += [f"{name}[._]data*"]
+        patterns += [posixpath.join(folder, cache, "*") for cache in ("cache", ".cache")]
+    return patterns
 
 
 def _fetch(address: str, repo: str, revision: str | None, path: str) -> Path:
     from huggingface_hub import snapshot_download
 
-    offline = False
-    if not path.endswith(BUNDLE_SUFFIXES + FILE_SUFFIXES + (".zip", ".onnx")):
-        files = _listing(repo, revision)
-        offline = files is None
-        if files is not None and path not in files:
-            path = _only_model(address, files, path)
-    patterns = [glob.escape(path), posixpath.join(glob.escape(path), "*")]
-    if path.endswith(FILE_SUFFIXES):
-        folder = glob.escape(posixpath.dirname(path))
-        patterns += [posixpath.join(folder, companion) for companion in _COMPANIONS]
-    if path.endswith(".onnx"):
-        folder = glob.escape(posixpath.dirname(path))
-        patterns += [f"{glob.escape(path)}[._]data*"]
-        patterns += [posixpath.join(folder, cache, "*") for cache in ("cache", ".cache")]
-    snapshot = snapshot_download(
-        repo, revision=revision, allow_patterns=patterns, local_files_only=offline
-    )
-    model = Path(str(snapshot), path)
+    if path.endswith((*BUNDLE_SUFFIXES, *FILE_SUFFIXES, ".zip", ".onnx")):
+        patterns = _patterns(path)
+    elif (files := _listing(repo, revision)) is not None:
+        path = path if path in files else _only_model(address, files, path)
+        patterns = _patterns(path)
+    else:  # `path` may be the whole repository, so take only what is in the cache already
+        patterns = []
+    model = Path(str(snapshot_download(repo, revision=revision, allow_patterns=patterns)), path)
     if not model.exists():
         raise ModelError(
             f"{repo} has no {path!r}, or the Hub cannot be reached and it is not in the cache. "

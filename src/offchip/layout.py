@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable
 from offchip import limits
 
 COMPILED_MARKERS = ("model.mil", "coremldata.bin", "model.espresso.net")
+FIRST_STAGE = "model0/coremldata.bin"  # of a compiled pipeline
 MANIFEST = "Manifest.json"
 USUAL_ROOT_MODEL = "Data/com.apple.CoreML/model.mlmodel"
 
 # A folder that holds all the names of a row is a model, whatever it is called.
 _BUNDLES = (
     *((marker,) for marker in COMPILED_MARKERS),
+    ("metadata.json", FIRST_STAGE),
     (MANIFEST, "Data"),
     (USUAL_ROOT_MODEL,),
 )

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 from offchip import layout
 from offchip.errors import InputError, ModelError, did_you_mean
@@ -16,6 +16,11 @@ from offchip.files import StrPath
 
 _SEARCH_DEPTH = 4
 _SEARCH_ENTRIES = 20_000
+_COPY_AGAIN = "Copy or download the whole model."
+_PROGRAM = re.compile(rb"\W*program\s*\(")
+_META = re.compile(rb'"(dd_meta_|op_list")')
+_REPORT = re.compile(rb"DynamicDispatch Offload")
+_ONNX_GRAPH, _CORE_ML_KINDS = 7, range(200, 4000)  # field numbers in each format's protobuf
 
 
 def locate(path: StrPath) -> Path:
@@ -44,14 +49,19 @@ def locate(path: StrPath) -> Path:
 def format_of(path: Path) -> Literal["coreml", "onnx", "meta", "report"]:
     """Which reader takes what `locate` found. "onnx" may or may not be for Ryzen AI."""
     with suppress(OSError):
-        if path.is_file():
-            if _is_onnx(path):
-                return "onnx"
-            if path.suffix.lower() == ".json":
-                return "meta"
-            if _is_report(path):
-                return "report"
-    return "coreml"
+        if not path.is_file():
+            return "coreml"
+        head, fields = _head(path), _protobuf_fields(path)
+        if _PROGRAM.match(head) or head.startswith(b"PK") or fields.intersection(_CORE_ML_KINDS):
+            return "coreml"
+        if _ONNX_GRAPH in fields:
+            return "onnx"
+        if _META.search(head):
+            return "meta"
+        if _REPORT.search(head):
+            return "report"
+    # The content is damaged, so the name chooses the reader that will say how.
+    return "onnx" if _is_onnx(path) else "meta" if path.suffix.lower() == ".json" else "coreml"
 
 
 def _locate(path: Path) -> Path:
@@ -76,6 +86,8 @@ def _is_bundle(folder: Path) -> bool:
 
 
 def _only_model(folder: Path) -> Path:
+    if folder.suffix == ".mlmodelc" and _is_bundle(folder / "model0"):  # a stage is not the model
+        raise ModelError(f"{folder / 'coremldata.bin'} is missing. {_COPY_AGAIN}")
     # An export beside a model, or a meta beside its wrapper, is not a second model.
     kinds = _is_model_file, _is_onnx, _is_meta, _is_report
     models = next(filter(None, (_search(folder, is_wanted) for is_wanted in kinds)), [])
@@ -86,7 +98,7 @@ def _only_model(folder: Path) -> Path:
         raise ModelError("\n".join([f"{folder} holds {len(models)} models. Name one:", *lines]))
     if folder.suffix in layout.BUNDLE_SUFFIXES:
         lacking = "model.mil" if folder.suffix == ".mlmodelc" else layout.USUAL_ROOT_MODEL
-        raise ModelError(f"{folder / lacking} is missing. Copy or download the whole model.")
+        raise ModelError(f"{folder / lacking} is missing. {_COPY_AGAIN}")
     raise ModelError(
         f"{folder} holds no model. Expected an .mlmodelc or .mlpackage folder, a zip of one, "
         "an .mlmodel, a model.mil, an .onnx file or a DynamicDispatch meta."
@@ -124,23 +136,44 @@ def _is_onnx(path: Path) -> bool:
 
 
 def _is_meta(path: Path) -> bool:
-    return (
-        path.suffix.lower() == ".json"
-        and re.search(rb'"(dd_meta_|op_list")', _head(path)) is not None
-    )
+    return path.suffix.lower() == ".json" and bool(_META.search(_head(path)))
 
 
 def _is_report(path: Path) -> bool:
-    return path.suffix.lower() in (".txt", ".log") and b"DynamicDispatch Offload" in _head(path)
+    return path.suffix.lower() in (".txt", ".log") and bool(_REPORT.search(_head(path)))
 
 
 def _starts_like_a_program(path: Path) -> bool:
-    return re.match(rb"\W*program\(", _head(path)) is not None
+    return bool(_PROGRAM.match(_head(path)))
 
 
 def _head(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(8192).replace(b"\0", b"")  # as good as decoding, for these words
+
+
+def _protobuf_fields(path: Path) -> set[int]:
+    """The numbers of the first few fields, if the file starts with a version as both formats do."""
+    fields: set[int] = set()
+    with path.open("rb") as file:
+        for _ in range(16):
+            number, wire_type = divmod(_varint(file), 8)
+            if wire_type not in (0, 2) or not (fields or (number, wire_type) == (1, 0)):
+                break
+            fields.add(number)
+            size = _varint(file)
+            file.seek(size if wire_type == 2 else 0, os.SEEK_CUR)
+    return fields
+
+
+def _varint(file: BinaryIO) -> int:
+    value = 0
+    for shift in range(0, 35, 7):
+        byte = int.from_bytes(file.read(1))
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            break
+    return value
 
 
 def _zips_a_model(path: Path) -> bool:

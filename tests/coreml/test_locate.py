@@ -3,12 +3,14 @@ import subprocess
 import sys
 from fnmatch import fnmatch
 from pathlib import Path
+from types import SimpleNamespace
 
+import onnx
 import pytest
 from coreml.samples import bundle_files, link, opened, program, refusal, write, zipped
 
 from offchip.errors import InputError
-from offchip.locate import locate
+from offchip.locate import format_of, locate
 
 PACKAGE = {"Manifest.json": "{}", "Data/com.apple.CoreML/model.mlmodel": "x"}
 
@@ -95,12 +97,11 @@ class FakeHub:
             raise self.failure
         return list(self.files)
 
-    def snapshot_download(self, repo, revision, allow_patterns, local_files_only):
+    def snapshot_download(self, repo, revision, allow_patterns):
         self.revision = revision
-        if not local_files_only:
-            for name in self.list_repo_files(repo, revision):
-                if any(fnmatch(name, pattern) for pattern in allow_patterns):
-                    write(self.cache, {name: self.files[name]})
+        for name in self.list_repo_files(repo, revision):
+            if any(fnmatch(name, pattern) for pattern in allow_patterns):
+                write(self.cache, {name: self.files[name]})
         return str(self.cache)
 
     def downloaded(self):
@@ -181,3 +182,39 @@ def test_bad_hub_addresses_and_a_missing_extra(monkeypatch):
     for address in "hf://", "hf://owner", "hf://owner/repo/../x":
         assert "not of the form" in refusal(locate, address, kind=InputError)
     assert "offchip[hub]" in refusal(locate, "hf://owner/repo/M.mlmodelc", kind=InputError)
+
+
+@pytest.mark.parametrize("address", ["hf://owner/repo", "hf://owner/repo/A.mlmodelc"])
+@pytest.mark.parametrize(("status", "cause"), [(403, "refused (HTTP 403)"), (503, "HTTP 503")])
+def test_a_refusal_is_not_called_a_lost_connection(address, status, cause, hub):
+    from huggingface_hub import errors
+
+    hub.failure = errors.LocalEntryNotFoundError("not in the cache")
+    hub.failure.__cause__ = OSError()
+    hub.failure.__cause__.response = SimpleNamespace(status_code=status)
+    assert cause in refusal(locate, address)
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.json", "model.txt", "model"])
+def test_a_file_is_known_by_its_content_whatever_its_name(name, corpus, tmp_path):
+    package = next(corpus.glob("**/Data/com.apple.CoreML/model.mlmodel"))
+    graph = onnx.helper.make_graph([], "empty", [], [])
+    contents = [
+        ("coreml", program().encode("utf-16")),
+        ("coreml", package.read_bytes()),
+        ("coreml", zipped(tmp_path / "bundle.zip", bundle_files()).read_bytes()),
+        ("onnx", onnx.helper.make_model(graph, doc_string="x" * 10_000).SerializeToString()),
+        ("meta", b'{"dd_meta_major_version": 1}'),
+        ("report", b"DynamicDispatch Offload - not offloaded"),
+    ]
+    for kind, content in contents:
+        (tmp_path / name).write_bytes(content)
+        assert format_of(tmp_path / name) == kind
+
+
+def test_a_file_that_is_no_program_is_not_quoted(tmp_path):
+    (tmp_path / "M").mkdir()
+    link(tmp_path / "M" / "model.mil", write(tmp_path, {"notes": "private words"}) / "notes")
+    message = refusal(opened, tmp_path / "M")
+    assert "model.mil:1" in message
+    assert "private" not in message.replace(str(tmp_path), "")

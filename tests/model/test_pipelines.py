@@ -145,3 +145,13 @@ def test_a_detector_exports(tmp_path):
     feed["table"] = 2 * np.hstack([confidence, coordinates])
     (actual,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["coordinates"], feed)
     assert_array_equal(actual, coordinates[survivors(confidence, coordinates, True, 0.3, 0.1)])
+
+
+def test_a_compiled_pipeline_without_its_description(chain, tmp_path):
+    compile_model(converted.saved(chain, tmp_path), bundle := tmp_path / "model.mlmodelc")
+    outputs = list(offchip.load(bundle).outputs)
+    (bundle / "coremldata.bin").unlink()
+    assert list(offchip.load(bundle).outputs) == outputs
+    (bundle / "metadata.json").unlink()
+    with pytest.raises(offchip.ModelError, match=r"mlmodelc.coremldata\.bin is missing"):
+        offchip.load(bundle)

@@ -96,6 +96,10 @@ class _Parser(Scanner):
         self._tensor_types: dict[str, TensorType] = {}
 
     def program(self) -> Program:
+        if self.token not in ("program", ""):  # not quoted: a link may lead to any private file
+            raise self.error(
+                "syntax error: an ML Program starts with 'program', and this does not."
+            )
         self.expect("program")
         self.expect("(")
         self.name("a version")

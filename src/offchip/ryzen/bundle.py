@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 
 from offchip.errors import ModelError
+from offchip.locate import format_of
 from offchip.onnx_files import read as onnx_file
 from offchip.onnx_files.read import OnnxFile
 from offchip.ryzen import meta as meta_file
@@ -138,7 +139,7 @@ def meta_name(node_name: str) -> str:
 
 def read(path: Path) -> Bundle:
     """`path` is a meta, or an ONNX file."""
-    if path.suffix.lower() != ".json":
+    if format_of(path) != "meta":
         return around(onnx_file.read(path))
     return Bundle(path, None, _partitions(path))
 
