@@ -31,16 +31,19 @@ def checked_feed(interface: Interface, inputs: Mapping[str, Any]) -> dict[str, A
 
 
 def checked_array(spec: Spec, value: Any, role: str = "input") -> Array:
-    if type(value) is np.ndarray and value.dtype == spec.dtype == np.float32 and not spec.image:
+    if spec.image:
+        array = images.to_tensor(spec, _converted(spec, images.pixels(spec, value), role))
+    elif type(value) is np.ndarray and value.dtype == spec.dtype == np.float32:
         array = value
     else:
-        array = _converted(spec, images.to_tensor(spec, value) if spec.image else value, role)
+        array = _converted(spec, value, role)
     if array.shape != spec.shape:
         if array.size == 1 and {array.shape, spec.shape} == {(), (1,)}:
             return array.reshape(usual_shape(spec))
         if cause := shape_fault(spec, array.shape):
+            hint = f" {images.remedy(spec, array.shape)}" if spec.image else ""
             raise InputError(
-                f"{role} {spec.name!r} has shape {show_shape(array.shape)}, but {cause}."
+                f"{role} {spec.name!r} has shape {show_shape(array.shape)}, but {cause}.{hint}"
             )
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
@@ -76,7 +79,7 @@ def _converted(spec: Spec, value: Any, role: str) -> Array:
         return InputError(f"{role} {spec.name!r} must be {spec.dtype}, but {cause}.")
 
     try:
-        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        array = np.asarray(_off_device(value) if hasattr(value, "detach") else value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise refuse(f"it is not an array: {str(error).rstrip('.')}") from error
     if not np.can_cast(array.dtype, np.longdouble):
@@ -92,6 +95,12 @@ def _converted(spec: Spec, value: Any, role: str) -> Array:
     if np.any(lost):
         raise refuse(f"it holds {array[lost].flat[0]}, which does not fit")
     return result
+
+
+def _off_device(tensor: Any) -> Any:
+    """A PyTorch tensor as NumPy can take it, which is not as bfloat16."""
+    tensor = tensor.detach().cpu()
+    return tensor.float() if str(tensor.dtype).endswith("bfloat16") else tensor
 
 
 def _enumerated_row(specs: dict[str, Spec], given: dict[str, Array]) -> int | None:

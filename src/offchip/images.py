@@ -7,26 +7,40 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from offchip.spec import Array, Spec
+from offchip.spec import Array, Spec, usual_shape
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+_COLOUR = ("RGB", "BGR")
 
-def to_tensor(spec: Spec, value: Any) -> Any:
-    """Lay out a PIL image, or an array of rows of RGB or grey pixels. Anything else passes."""
+
+def pixels(spec: Spec, value: Any) -> Any:
+    """A PIL image as rows of RGB or grey pixels. Anything else passes."""
     pil = sys.modules.get("PIL.Image")  # whoever holds an image has imported it
-    colour = spec.image in ("RGB", "BGR")
-    if pil is not None and isinstance(value, pil.Image):
-        if value.mode.startswith("I;16") and spec.image != "F":  # converting would clip it
-            value = pil.fromarray(np.rint(np.asarray(value) / 257).astype(np.uint8))
-        value = np.asarray(value.convert("RGB" if colour else spec.image))
-    if not isinstance(value, np.ndarray):
+    if pil is None or not isinstance(value, pil.Image):
         return value
-    if colour and value.ndim == 3 and value.shape[2] == 3:
-        planes = value.transpose(2, 0, 1)
-        return (planes[::-1] if spec.image == "BGR" else planes)[None]
-    return value[None, None] if not colour and value.ndim == 2 else value
+    if value.mode.startswith("I;16") and spec.image != "F":  # converting would clip it
+        value = pil.fromarray(np.rint(np.asarray(value) / 257).astype(np.uint8))
+    return np.asarray(value.convert("RGB" if spec.image in _COLOUR else spec.image))
+
+
+def to_tensor(spec: Spec, rows: Array) -> Array:
+    """Lay out rows of RGB or grey pixels. An array of any other shape passes."""
+    if spec.image not in _COLOUR:
+        return rows[None, None] if rows.ndim == 2 else rows
+    if rows.ndim != 3 or rows.shape[2] != 3:
+        return rows
+    planes = rows.transpose(2, 0, 1)
+    return (planes[::-1] if spec.image == "BGR" else planes)[None]
+
+
+def remedy(spec: Spec, refused: tuple[int, ...]) -> str:
+    *leading, height, width = usual_shape(spec)
+    if list(refused[:-2]) == leading:
+        return f"Resize the picture, as with image.resize(({width}, {height}))."
+    rows = f"[height, width{', 3' if spec.image in _COLOUR else ''}]"
+    return f"Give a PIL image, or its pixels as {rows}."
 
 
 def from_tensor(spec: Spec, tensor: Array) -> Image:
@@ -35,7 +49,7 @@ def from_tensor(spec: Spec, tensor: Array) -> Image:
     planes = tensor.reshape(-1, *tensor.shape[-2:])
     if spec.image == "F":
         return fromarray(planes[0])
-    pixels = np.rint(np.nan_to_num(planes).clip(0, 255)).astype(np.uint8)
+    levels = np.rint(np.nan_to_num(planes).clip(0, 255)).astype(np.uint8)
     if spec.image == "L":
-        return fromarray(pixels[0])
-    return fromarray(np.dstack(pixels[::-1] if spec.image == "BGR" else pixels))
+        return fromarray(levels[0])
+    return fromarray(np.dstack(levels[::-1] if spec.image == "BGR" else levels))

@@ -68,8 +68,11 @@ def test_an_image_of_flexible_size(loaded):
     )
     result = model.predict({"image": Image.fromarray(PIXELS)})["y"]
     assert_array_equal(result[0], (PIXELS * 2.0 + [1, 2, 3]).sum((0, 1)))
-    with pytest.raises(offchip.InputError, match="axis 2 must be 1 to 2"):
+    assert_array_equal(model.predict({"image": PIXELS.tolist()})["y"], result)
+    with pytest.raises(offchip.InputError, match=r"axis 2 must be 1 to 2.*resize\(\(3, 1\)\)"):
         model.predict({"image": Image.new("RGB", (4, 3))})
+    with pytest.raises(offchip.InputError, match=r"pixels as \[height, width, 3\]"):
+        model.predict({"image": np.zeros((1, 3, 4))})
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_sizes_outside_a_range_or_a_list(corpus):
     assert ranged.predict({"input": np.zeros(0)})["output"].shape == (0,)
     with pytest.raises(InputError, match="axis 0 must be 0 to 4"):
         ranged.predict({"input": np.zeros(5)})
-    with pytest.raises(InputError, match=r"one of \[1\], \[2\], \[4\]"):
+    with pytest.raises(InputError, match=r"nearest first: \[4\], \[2\], \[1\]"):
         offchip.load(corpus / "syn-enumerated-13").predict({"input": np.zeros(3)})
 
 
@@ -123,3 +123,14 @@ def test_a_failure_while_running_names_the_source_op():
 def test_only_declared_precision_rounds_and_overflows(precision, expected):
     x, y = np.float16([60000, 2048]), np.float16([60000, 1])
     assert mil.run("add", "tensor<fp16, [2]>", x=x, y=y, precision=precision).tolist() == expected
+
+
+def test_a_pytorch_tensor_of_a_type_that_numpy_lacks():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([1.5, 2], dtype=torch.bfloat16, requires_grad=True)
+    assert echo("tensor<fp32, [2]>").predict({"x": x})["y"].tolist() == [1.5, 2]
+
+
+def test_a_misspelled_argument_gets_a_hint():
+    with pytest.raises(offchip.UnsupportedError, match=r"'axiz'\. Did you mean 'axis'\?$"):
+        mil.run("softmax", "tensor<fp32, [2]>", x=np.ones(2), axiz=0)

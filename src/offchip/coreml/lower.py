@@ -196,7 +196,10 @@ class Scope:
         bound: dict[str, Any] = {}
         for name, operands in {**given, **operation.arguments}.items():
             if name not in parameters or parameters[name].annotation is Call:
-                raise NotImplementedError(f"the argument {name!r}{did_you_mean(name, parameters)}")
+                raise UnsupportedError(
+                    f"{self.place(operation)}: offchip cannot run the argument {name!r}."
+                    + did_you_mean(name, parameters)
+                )
             bound[name] = self._argument(operation, name, operands, parameters[name].annotation)
         for name, parameter in parameters.items():
             if parameter.annotation is Call:
