@@ -1,7 +1,9 @@
 """Writing files so that they appear whole or not at all."""
 
+import errno
 import os
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -29,6 +31,13 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def require_room(folder: Path, size: int) -> None:
+    """Raise the OSError of a full disk now, and not after filling it."""
+    if 0 < (free := shutil.disk_usage(folder).free) < size:  # some file systems always say 0
+        cause = f"it needs {size / 1e9:,.1f} GB, and the disk has {free / 1e9:,.1f} GB free"
+        raise OSError(errno.ENOSPC, cause)
 
 
 def writable_path(name: StrPath) -> Path:

@@ -5,4 +5,5 @@ RANK = 32
 TEXT_BYTES = 256 * 2**20  # a model.mil or a JSON file
 UNZIPPED_BYTES = 32 * 2**30
 ZIP_ENTRIES = 100_000
-TENSOR_ELEMENTS = 2**32
+TENSOR_ELEMENTS = 2**31  # 8 GiB of float32
+MADE_UP_ELEMENTS = 2**28  # of all the inputs that nobody gave

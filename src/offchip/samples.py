@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from offchip import limits
 from offchip.errors import InputError
 from offchip.spec import Array, Interface, Spec, show_shape, usual_shape, working_dtype
 
@@ -22,16 +23,22 @@ _SOUND_WORDS = {"audio", "pcm", "signal", "wav", "waveform"}
 _SOUND_SAMPLES = 16_000
 
 
-def made_up(interface: Interface, shapes: Shapes | None = None, seed: int = 0) -> dict[str, Array]:
-    """A value for each required input, and for each optional one that `shapes` names."""
+def made_up(
+    interface: Interface, shapes: Shapes | None = None, seed: int = 0, given: Collection[str] = ()
+) -> dict[str, Array]:
+    """A value for each input that is required or that `shapes` names, unless it is `given`."""
     rng = np.random.default_rng(seed)
     shapes = shapes or {}
     chosen = {name: likely_shape(interface, name, shapes) for name in interface.inputs}
-    return {
-        name: _value(spec, chosen, rng).astype(working_dtype(spec.dtype))
-        for name, spec in interface.inputs.items()
-        if not spec.optional or name in shapes
-    }
+    wanted = {n: s for n, s in interface.inputs.items() if not s.optional or n in shapes}
+    wanted = {name: spec for name, spec in wanted.items() if name not in given}
+    if sum(math.prod(chosen[name]) for name in wanted) > limits.MADE_UP_ELEMENTS:
+        name = max(wanted, key=lambda name: math.prod(chosen[name]))
+        raise InputError(
+            f"input {name!r} {show_shape(chosen[name])} is too large to make up: the limit is "
+            f"{limits.MADE_UP_ELEMENTS:,} elements. Give it with -i, or a smaller --shape."
+        )
+    return {n: _value(s, chosen, rng).astype(working_dtype(s.dtype)) for n, s in wanted.items()}
 
 
 def likely_shape(interface: Interface, name: str, known: Shapes) -> tuple[int, ...]:

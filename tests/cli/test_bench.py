@@ -73,3 +73,17 @@ def test_made_up_values_are_usable():
     assert feed["attention_mask"].all()
     assert not feed["padding_mask"].any()
     np.testing.assert_equal(made_up(model, {"audio": (1, 40)}, seed=1), feed)
+
+
+def test_a_huge_input_is_not_made_up(cli, echo):
+    assert "'x' [40000, 40000] is too large" in cli.error("bench", echo("[40000, 40000]"))
+
+
+@pytest.mark.parametrize("command", [["bench"], ["export", "out.onnx"]])
+def test_weights_past_the_disk_are_refused_before_they_are_made(cli, program, command):
+    table = "tensor<fp16, [40000, 40000]>"
+    blob = 'BLOBFILE(path = string("@model_path/weights/weight.bin"), offset = uint64(64))'
+    row = "tensor<fp16, [1, 40000]>"
+    layers = [f"{row} h{i + 1} = linear(x = h{i}, weight = {table}({blob}));" for i in range(2000)]
+    model = program(f"{row} h0", "\n".join(layers), "h2000")
+    assert "GB, and the disk has" in cli.error(command[0], model, *command[1:], "--random-weights")

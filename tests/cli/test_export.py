@@ -25,3 +25,14 @@ def test_a_failed_export_leaves_no_file(cli, corpus):
 
 def test_export_does_not_overwrite_a_model(cli, scale):
     assert "must end in .onnx" in cli.error("export", scale, scale)
+
+
+def test_export_does_not_overwrite_its_own_source(cli, scale):
+    cli("export", scale, "out.onnx")
+    assert "it is the model itself" in cli.error("export", "out.onnx", "./out.onnx")
+
+
+def test_a_file_of_weights_is_announced(cli, scale, monkeypatch):
+    monkeypatch.setattr("offchip.export.INLINE_BYTES", -1)
+    assert "wrote out.onnx.data" in cli("export", scale, "out.onnx").out
+    assert cli.json("export", scale, "out.onnx")["files"] == ["out.onnx", "out.onnx.data"]

@@ -152,7 +152,7 @@ def test_an_ordinary_file_reads_like_a_clean_one(saved, tmp_path):
         ("f(a = tensor<fp32, [?]>(BLOBFILE()));", "needs a fixed shape"),
         ("tensor<fp32, [-1]> y = f();", "expected a size or '?', found '-1'"),
         (f"tensor<fp32, [{'9' * 5000}]> y = f();", "expected a size"),
-        ("tensor<fp32, [100000, 0, 100000]> y = f();", "past the limit of 4,294,967,296"),
+        ("tensor<fp32, [100000, 0, 100000]> y = f();", "past the limit of 2,147,483,648"),
         (f"tensor<fp32, {[1] * 33}> y = f();", "33 axes, and the limit is 32"),
         ("list<" * 100_000, "limit of 64 levels"),
         ("f(a = fp32(" + "[" * 100_000, "limit of 64 levels"),

@@ -125,6 +125,15 @@ def test_nan_is_still_replaced(stray):
     assert rewritten(lambda g, x: g.Where(g.Not(g.Equal(x, x)), 7.0, x), x)["If"] == 1
 
 
+def test_a_chain_of_constants_does_not_grow_without_bound():
+    g = Builder()
+    x = g.constant(normal(4))
+    for _ in range(13):
+        x = g.Tile(x, [4])
+    g.output("y", x)
+    assert sum(w.const_value.size for w in g.finish().graph.initializers.values()) < 10_000
+
+
 def test_a_shared_weight_stays_shared():
     g = Builder()
     x, weight = g.input("x", np.float32, [1, 64]), g.constant(normal(64, 64))

@@ -61,7 +61,7 @@ def bench(
     sizes = options.parse_shapes(shapes, interface)
     given = read_given(inputs or (), interface, console.note)
     feed = feeds.fit(given, interface, sizes, console.note)
-    feed = made_up(interface, sizes | feeds.shapes_of(feed, interface)) | feed
+    feed = made_up(interface, sizes | feeds.shapes_of(feed, interface), given=feed) | feed
 
     state = model.make_state()
 

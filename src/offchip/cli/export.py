@@ -24,12 +24,16 @@ def export(
     from offchip.export import export_onnx
     from offchip.formats import open_source
 
-    source = open_source(locate(model), function, random_weights)
-    export_onnx(source, path, precision)
+    found = locate(model)
+    if path.exists() and path.samefile(found):
+        raise InputError(f"cannot write {out}: it is the model itself. Name another file.")
+    source = open_source(found, function, random_weights)
+    sizes = {file: file.stat().st_size for file in export_onnx(source, path, precision)}
     for message in source.notes:
         console.warn(message)
-    size = path.stat().st_size
     if json:
-        console.show_json({"path": path, "bytes": size, "precision": precision})
+        facts = {"path": path, "files": list(sizes), "bytes": sum(sizes.values())}
+        console.show_json(facts | {"precision": precision})
     else:
-        console.show(f"wrote {path} ({console.in_bytes(size)})")
+        for file, size in sizes.items():
+            console.show(f"wrote {file} ({console.in_bytes(size)})")

@@ -49,7 +49,7 @@ def plain(value: Payload) -> Any:
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, np.ndarray):
-        return value.tolist() if value.size else []  # an empty tensor may have 2**32 rows
+        return value.tolist() if value.size else []  # an empty tensor may have 2**31 rows
     return value
 
 

@@ -8,8 +8,10 @@ import onnx_ir as ir
 
 from offchip.engines import ort_prepare
 from offchip.errors import OffchipError, UnsupportedError
+from offchip.files import require_room
 from offchip.graph.flops import count_flops
 from offchip.graph.value import Value
+from offchip.graph.weight import weight_bytes
 from offchip.options import Options
 from offchip.spec import Interface
 
@@ -59,6 +61,7 @@ def _compile(model: ir.Model, interface: Interface, folder: Path, options: Optio
     from offchip.engines.fused import compiler, native
     from offchip.engines.fused.schedule import Unfit
 
+    require_room(folder, weight_bytes(model) // 4)  # it may keep weights at a byte each
     ranges = {name: spec.ranges for name, spec in interface.inputs.items()}
     try:
         compiler.compile_model(model, folder, native.host(), ranges, options.precision == "fast")

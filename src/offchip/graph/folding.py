@@ -18,6 +18,7 @@ MOVES = frozenset(
     | {"Flatten", "Unsqueeze"}
 )
 _MOST_STEPS = 32  # deferred work is redone on each use, so its depth must be bounded
+_MOST_GROWTH = 4  # over a whole chain of steps, or a few tiles would make gigabytes of a number
 
 
 def _slice(
@@ -92,7 +93,8 @@ def fold(
     if (shape := result.static_shape) is None or (op_type == "Pad" and not _only_grows(weights)):
         return None
     size, steps = math.prod(shape), 1 + sum(w.steps for w in weights)
-    if steps > _MOST_STEPS or size > max(SMALL, 4 * sum(w.size for w in weights)):
+    roots = sum(w.roots for w in weights)
+    if steps > _MOST_STEPS or size > max(SMALL, _MOST_GROWTH * roots):
         return None
     moves, dtype = op_type in MOVES, result.element
     if op_type in ("Div", "Mod") and dtype.kind == "i" and not weights[1].numpy().all():
@@ -116,7 +118,7 @@ def fold(
 
     source = weights[0].coded if moves else None
     coded = None if source is None else lambda: source().moved(move)
-    return Weight(compute, shape, stored_dtype, dtype=dtype, steps=steps, coded=coded)
+    return Weight(compute, shape, stored_dtype, dtype=dtype, steps=steps, roots=roots, coded=coded)
 
 
 def _only_grows(pad_inputs: list[Weight]) -> bool:

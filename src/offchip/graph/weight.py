@@ -43,7 +43,8 @@ class Weight(ir.LazyTensor):
     """A constant, read or decoded anew each time that it is needed.
 
     `stored()` gives it as `stored_dtype`. To the graph it has the matching working type.
-    `steps` counts the deferred operations behind it. If it is compressed, `coded()` gives it so.
+    `steps` counts the deferred operations behind it, and `roots` the elements that they start
+    from. If it is compressed, `coded()` gives it so.
     """
 
     def __init__(
@@ -54,12 +55,13 @@ class Weight(ir.LazyTensor):
         *,
         dtype: DTypeLike | None = None,
         steps: int = 0,
+        roots: int | None = None,
         coded: Callable[[], Coded] | None = None,
     ) -> None:
         self.stored, self.coded = stored, coded
         self.dims = shape
         self.stored_dtype: np.dtype[Any] = np.dtype(stored_dtype)
-        self.steps = steps
+        self.steps, self.roots = steps, self.size if roots is None else roots
         wide = working_dtype(self.stored_dtype) if dtype is None else np.dtype(dtype)
         super().__init__(
             lambda: ir.Tensor(np.asarray(stored(), wide, order="C")),
@@ -79,6 +81,11 @@ class Weight(ir.LazyTensor):
     def numpy(self) -> Array:
         """The values in the working type, in whatever memory order they lie."""
         return np.asarray(self.stored(), self.dtype.numpy())
+
+
+def weight_bytes(model: ir.Model) -> int:
+    """What the model's constants take once they are decoded."""
+    return sum(x.const_value.nbytes for x in model.graph.initializers.values() if x.const_value)
 
 
 @contextmanager
