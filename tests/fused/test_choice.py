@@ -95,7 +95,7 @@ def test_a_stream_overwrites_only_its_own_arrays(bundle):
     body = (
         "tensor<fp32, [4]> total_out = scatter_along_axis("
         f"data = total, indices = at, updates = {literal([1.0])}, axis = int32(0),"
-        ' mode = string("add"));\n'
+        ' mode = string("add"), validate_indices = bool(true));\n'
         "tensor<fp32, [4]> y = mul(x = total_out, y = fp32(2));"
     )
     text = program("tensor<int32, [1]> at, tensor<fp32, [4]> total", body, "y, total_out")

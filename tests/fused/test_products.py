@@ -151,3 +151,17 @@ def test_convolutions_with_weights_that_are_inputs(graphs, normal):
         ],
         [normal(2, 6, 9, 7), normal(6, 6, 3, 3), normal(6, 1, 2, 3)],
     )
+
+
+@pytest.mark.parametrize(("size", "pads"), [((8, 10), [1, 1, 1, 1]), ((9, 7), [0, 2, 0, 1])])
+def test_winograd_is_only_for_fast_with_half_precision_weights(graphs, normal, size, pads):
+    weight, x = normal(70, 65, 3, 3), normal(2, 65, *size)
+
+    def constant_bytes(dtype, fast):
+        def body(g, x):
+            return g.Relu(g.Conv(x, g.constant(weight.astype(dtype)), np.ones(70), pads=pads))
+
+        return graphs.compare(body, [x], fast=fast, tolerance=2e-6)._constants.size
+
+    direct = constant_bytes(np.float32, fast=True)
+    assert constant_bytes(np.float16, fast=False) < direct < constant_bytes(np.float16, fast=True)

@@ -95,6 +95,11 @@ def test_what_it_lacks_is_named(graphs, normal):
         graphs.engine(lambda g, x: g.NonZero(x), [normal(4)])
 
 
+def test_arithmetic_in_narrow_types_is_refused(graphs):
+    with pytest.raises(Unfit, match="uint8"):
+        graphs.engine(lambda g, x: g.Less(g.cast(x, np.uint8), 200), [np.arange(4)])
+
+
 @pytest.mark.parametrize("as_state", [True, False])
 def test_a_cache_is_updated_in_place_or_not_at_all(graphs, normal, as_state):
     inputs = [np.int64([3]), normal(1, 32), normal(10, 32)]

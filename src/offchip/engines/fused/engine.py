@@ -94,7 +94,7 @@ class FusedEngine:
         self._pool = Pool(library, self._threads)
         self._types = [(np.dtype(name), rank) for name, rank in program.inputs]
         self._deciding = sorted({a for op, a, _ in program.formulas if op == "element"})
-        self._plans: dict[object, _Plan | Engine] = {}
+        self._plans: dict[object, _Plan] = {}
         self._idle: list[_Workspace] = []
 
     def run(self, inputs: Sequence[Array], spent: Collection[tuple[int, int]] = ()) -> list[Array]:
@@ -125,9 +125,11 @@ class FusedEngine:
         shapes = tuple([x.shape for x in inputs])
         key = shapes, *[inputs[i].tobytes() for i in self._deciding]
         if (plan := self._plans.get(key)) is None:
+            if not isinstance(fresh := self._new_plan(inputs), _Plan):
+                return fresh
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
-            plan = self._plans[key] = self._new_plan(inputs)
+            plan = self._plans[key] = fresh
         return plan
 
     def _new_plan(self, inputs: Sequence[Array]) -> _Plan | Engine:

@@ -92,7 +92,7 @@ class Translation:
                 raise Unfit(f"{s.origin}: {error}") from error
         s.origin = last
         for position, value in enumerate(self.graph.outputs):
-            x = self.tensor(value)
+            x = self.tensor(_checked(value))
             self.outputs.append(Tensor.over(Buffer(x.dtype, x.size, "output", position), x.shape))
             s.write(self.outputs[-1], x)
 
@@ -100,7 +100,6 @@ class Translation:
         assert isinstance(value, Value)
         if value.weight is not None:
             if value not in self._learned.constants:
-                _checked(value)
                 self._learned.constants[value] = weights.as_tensor(value.weight, self.schedule.fast)
             return self._learned.constants[value]
         if value not in self._tensors:
@@ -136,6 +135,8 @@ class Translation:
         ranges: Sequence[tuple[int, int | None]],
         named: dict[str, Size],
     ) -> None:
+        if value.shape is None:
+            raise Unfit("an input of unknown rank")
         s, shape = self.schedule, list[Size]()
         for axis, dim in enumerate(value.dims):
             actual = sizes.atom("size", position, axis, 0, 2**63, _TYPICAL_AXIS)
@@ -167,6 +168,9 @@ class Translation:
 
     def _translate(self, source: ir.Node) -> None:
         node = Node(source, self)
+        for value in filter(None, source.inputs):
+            if source.op_type != "Cast":  # narrow types are only ever passed through
+                _checked(value)
         if (known := shape_math.evaluate(node)) is not None:
             self._known[source.outputs[0]] = known
             return
@@ -186,7 +190,7 @@ class Translation:
             self._tensors[value] = x
 
     def _spelled_out(self, known: Array, value: Value) -> Tensor:
-        dtype = _checked(value).element
+        dtype = value.element
         shape: Shape = known.shape
         if len(set(known.flat)) == 1:
             return Tensor(shape, number(known.flat[0], dtype))
@@ -200,8 +204,8 @@ class Translation:
 
 def _checked(value: ir.Value) -> Value:
     assert isinstance(value, Value)
-    if not isinstance(value.type, ir.TensorType) or value.shape is None:
-        raise Unfit("a list, or an input of unknown rank")
-    if value.element.name not in _TYPES and not (value.weight and value.element.kind in "iu"):
+    if not isinstance(value.type, ir.TensorType):
+        raise Unfit("lists")
+    if value.element.name not in _TYPES:
         raise Unfit(f"tensors of {value.element}")
     return value

@@ -23,7 +23,7 @@ class Stored:
 
     shape: Shape
     read: Callable[[], Coded]
-    meets_16_bits: bool  # its declared type is no more exact than 16-bit activations are
+    half_precision: bool  # it is declared with 16 bits, so "fast" need be no more exact than that
 
     @classmethod
     def of(cls, weight: Weight, fast: bool) -> Stored:
@@ -32,7 +32,7 @@ class Stored:
                 return coded
             return Coded(_loadable(weight))
 
-        return cls(weight.dims, read, bool(weight.coded) and weight.stored_dtype.itemsize == 2)
+        return cls(weight.dims, read, weight.stored_dtype.itemsize == 2)
 
     def permuted(self, order: Iterable[int]) -> Stored:
         axes = list(order)

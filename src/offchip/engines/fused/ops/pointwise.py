@@ -45,7 +45,7 @@ def variadic(s: Schedule, node: Node) -> Tensor:
 @translates("Cast")
 def cast(s: Schedule, node: Node) -> Tensor:
     """A narrow float is rounded, and then held as float32."""
-    if node.dtype.name not in CASTS:
+    if not {node.dtype.name, node[0].dtype.name} <= CASTS:
         raise Unfit(f"tensors of {node.dtype}")
     if node.dtype.kind in "fV" and node.dtype != FLOAT:
         return node[0].map(lambda x: x.cast(FLOAT).call(node.dtype.name))

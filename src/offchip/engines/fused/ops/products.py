@@ -71,7 +71,7 @@ def multiply(s: Schedule, left: Tensor, right: Tensor | Stored, depth_axes: int 
         in_pairs = (
             s.fast
             and s.target.is_x86
-            and right.meets_16_bits
+            and right.half_precision
             and depth_axes == 1
             and nominal(depth) % 2 == 0
             and nominal(count(outer[len(batch) :])) > _FEW_ROWS
@@ -80,7 +80,7 @@ def multiply(s: Schedule, left: Tensor, right: Tensor | Stored, depth_axes: int 
         if scale is not None:
             rows = [(n, a if a < len(batch) else None, 1) for a, n in enumerate(outer)]
             value *= scale.reindexed([*rows, (columns, len(batch), 1)]).expr
-        if in_pairs and packed:
+        if in_pairs and scale is not None:
             left, unit = _quantised(s, left)
             value *= unit.expanded(result.shape).expr
         product = Product(len(batch), left, laid, packed)

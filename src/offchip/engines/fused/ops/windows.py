@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from offchip.engines.fused import sizes
+from offchip.engines.fused.ops import winograd
 from offchip.engines.fused.ops.movement import padded
 from offchip.engines.fused.ops.products import contiguous_along, multiply, operand, reshaped
 from offchip.engines.fused.ops.registry import Node, translates
@@ -54,9 +55,22 @@ class _Geometry:
 def convolution(s: Schedule, node: Node) -> Tensor:
     x, weight, groups = node[0], operand(s, node, 1), node.get("group", 1)
     filters, depth, *kernel = weight.shape
-    geometry, each = _Geometry(node, tuple(kernel)), sizes.floor_divide(filters, groups)
+    geometry = _Geometry(node, tuple(kernel))
     s.same(x.shape[1], depth * groups)
-    s.same(filters, each * groups)
+    s.same(filters, sizes.floor_divide(filters, groups) * groups)
+    plain = {groups, *geometry.strides, *geometry.dilations} == {1}
+    if plain and isinstance(weight, Stored) and winograd.suits(s, x, weight):
+        y = winograd.convolve(s, x, weight, geometry.padding(x))
+    else:
+        y = _direct(s, x, weight, geometry, groups)
+    return s.map(Expr.__add__, y, _per_channel(s, node[2], len(kernel))) if node.has(2) else y
+
+
+def _direct(
+    s: Schedule, x: Tensor, weight: Tensor | Stored, geometry: _Geometry, groups: int
+) -> Tensor:
+    filters, depth, *kernel = weight.shape
+    each = sizes.floor_divide(filters, groups)
     n = geometry.rank
     x = padded(s, x, [(0, 0), (0, 0), *geometry.padding(x)], 0.0, _channels_last(x.rank))
     patches = geometry.windows(s, contiguous_along(s, x, 1))
@@ -76,7 +90,7 @@ def convolution(s: Schedule, node: Node) -> Tensor:
         else:
             y = multiply(s, left, right, depth_axes=n + 1)
         y = s.reshape(y.permuted([1, 0, 2 + n, *range(2, 2 + n)]), (x.shape[0], filters, *places))
-    return s.map(Expr.__add__, y, _per_channel(s, node[2], n)) if node.has(2) else y
+    return y
 
 
 @translates("ConvTranspose")
