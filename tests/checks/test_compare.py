@@ -182,6 +182,12 @@ def test_bad_usage(command, tanh, tmp_path, arguments, cause):
     assert cause in err
 
 
+def test_onnx_runtime_reports_no_usage(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    code = "import os, offchip; assert os.environ['ORT_DISABLE_TELEMETRY'] == '1'"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_importing_stays_light():
     code = "import sys, offchip; offchip.testing.assert_close([1.0], [1.0]); print(*sys.modules)"
     loaded = subprocess.run(

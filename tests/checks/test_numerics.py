@@ -9,7 +9,8 @@ from offchip.checks.trace import trace
 from offchip.formats import open_source
 
 H, F, I = (f"tensor<{dtype}, [4]>" for dtype in ("fp16", "fp32", "int32"))  # noqa: E741
-ONE = "fp16(0x1p+0)"
+ONE, ONES = "fp16(0x1p+0)", literal(np.ones(4))
+ONE_ON = f"begin = {literal([1])}, size = {literal([8])}"
 
 
 def test_overflow_is_reported_where_it_starts(ask, bundle):
@@ -94,7 +95,7 @@ def test_a_count_that_is_worked_out_in_fp16(ask, bundle):
         "tensor<fp32, [4]> y = gather(x = table, indices = x)",
         "tensor<fp32, [4]> y = gather_along_axis(x = table, indices = x)",
         "tensor<fp32, [4]> y = gather_nd(x = table, indices = rows)",
-        f"tensor<fp32, [10]> y = scatter(data = table, indices = x, updates = {literal(np.ones(4))})",
+        f"tensor<fp32, [10]> y = scatter(data = table, indices = x, updates = {ONES})",
     ],
 )
 def test_index_out_of_range(ask, bundle, op, index):
@@ -114,7 +115,7 @@ def test_index_out_of_range(ask, bundle, op, index):
         ("tensor<fp16, [32]> y = softplus(x = x)", 10, 11),
         ("tensor<fp16, []> y = reduce_log_sum_exp(x = x)", 7.5, 7.7),
         (
-            f"tensor<fp16, [8]> y = slice_by_size(x = x, begin = {literal([1])}, size = {literal([8])})",
+            f"tensor<fp16, [8]> y = slice_by_size(x = x, {ONE_ON})",
             4000,
             4100,
         ),

@@ -70,7 +70,8 @@ def ranged(low, usual, high):
     shapes = "dict<string, tensor<int32, [?]>>"
     ranges = "dict<string, list<tensor<int32, [2]>, ?>>"
     kind = f"tuple<tuple<string, {shapes}>, tuple<string, {ranges}>>"
-    value = f'(("DefaultShapes", {{{{"x", [{usual}]}}}}), ("RangeDims", {{{{"x", [[{low}, {high}]]}}}}))'
+    default = f'("DefaultShapes", {{{{"x", [{usual}]}}}})'
+    value = f'({default}, ("RangeDims", {{{{"x", [[{low}, {high}]]}}}}))'
     return f"[FlexibleShapeInformation = {kind}({value})]"
 
 

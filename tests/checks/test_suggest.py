@@ -98,6 +98,17 @@ def test_converting_again_removes_the_fault(ask, module):
     assert 0 < float32_ops(document) == len(suggestion["ops"]) <= 6
 
 
+def test_an_overflow_that_a_large_residual_hides(ask, faults):
+    x = np.random.default_rng(0).standard_normal((1, 8, 32), np.float32) * 300
+    module = Transformer(planted=None)
+    document = ask("check", convert(module, x, "bad.mlpackage"), "--suggest-fp32", x=x)
+    assert not document["outputs"][0]["fault"]
+    assert (document["passed"], document["findings"][0]["code"]) == (False, "overflow")
+    assert (
+        faults(convert(module, x, "ok.mlpackage", selector_in(document["suggestion"])), x=x) == []
+    )
+
+
 def test_square_overflow(ask, cases):
     x = np.load(cases / "square-overflow.npz")["x"]
     path = convert(Square(), x, "bad.mlpackage")

@@ -8,6 +8,7 @@ from offchip.checks.divergence import Pair
 from offchip.checks.findings import Finding, figure
 from offchip.checks.steps import Step, Trace
 
+_SPOILT_DB = 20
 LARGEST = {"fp16": 65504.0, "bf16": 3.3895314e38, "fp32": 3.4028235e38}
 
 
@@ -16,6 +17,9 @@ def overflows(pairs: Sequence[Pair], culprits: Sequence[Pair]) -> Iterator[Findi
     twins = {pair.actual: pair.expected for pair in pairs}
     broken = {a for a, e in twins.items() if a.reading.non_finite > e.reading.non_finite}
     harmful = {pair.actual for pair in culprits}
+    for pair in reversed(pairs):  # an infinity may end as a finite value that is wrong, such as 0
+        spoilt = pair.actual in harmful if pair.actual in broken else pair.snr_db < _SPOILT_DB
+        harmful.update(broken.intersection(pair.actual.operands) if spoilt else ())
     downstream: set[Step] = set()  # of a harmful overflow, where anything may happen
     for step, twin in twins.items():
         if downstream.intersection(step.operands):
@@ -39,7 +43,7 @@ def overflows(pairs: Sequence[Pair], culprits: Sequence[Pair]) -> Iterator[Findi
             "finite. A divisor may have been rounded to zero."
         )
         if not is_error:
-            message += " On these inputs, that does not harm the outputs."
+            message += " The ops after it come out right all the same, on these inputs."
         remedy = f"Scale the values into range, or {_in_float32(step)}"
         yield step.finding("overflow", "error" if is_error else "warning", message, remedy)
 

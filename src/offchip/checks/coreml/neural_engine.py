@@ -1,6 +1,6 @@
 """Which ops the Neural Engine cannot take, by public reports. Not where Core ML will put them.
 
-docs/neural-engine.md gives each rule's source.
+docs/neural-engine.md lists the rules, and sets their results beside measurements.
 """
 
 from collections import Counter

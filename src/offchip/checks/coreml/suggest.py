@@ -14,6 +14,7 @@ from offchip.checks.coreml.sites import Site, converters_name
 from offchip.checks.divergence import paired
 from offchip.checks.literal import Feed, named_results, run_literally, shapes_of
 from offchip.checks.overflow import LARGEST
+from offchip.checks.probes import Reading
 from offchip.checks.steps import Trace
 from offchip.checks.trace import trace
 from offchip.coreml.program import Operation
@@ -90,6 +91,8 @@ class _Search:
                 self._users.setdefault(x.producer, []).append(op)
         self._by_result = {y.name: op for op, site in self.sites.items() for y in site.results}
         self._right = self._trace(frozenset(self.sites))
+        # An overflow is removed even if the outputs hide it. One below zero may be just a mask.
+        self._needed = frozenset(self._around(lambda reading: reading.high > LARGEST["fp16"]))
         self._results: dict[frozenset[Operation], list[Difference]] = {}
 
     def outputs(self, kept: frozenset[Operation]) -> list[Difference]:
@@ -111,20 +114,22 @@ class _Search:
         """A set that works, if there is one."""
         if any((y != y).any() for y in self._right.outputs.values()):
             return None
-        kept, more, stride = frozenset[Operation](), self._out_of_range(), 2
+        kept, stride = self._needed, 2
+        more = self._around(lambda r: r.peak > LARGEST["fp16"] or 0 < r.peak < _LEAST_NORMAL)
+        more |= {op for op, site in self.sites.items() if _has_infinite_constant(site)}
         while not self._works(kept):
             if len(kept) == len(self.sites):
                 return None
-            more = more or self._worst(kept, stride) or set(self.sites)
+            more = (more - kept) or self._worst(kept, stride) or set(self.sites)
             kept, more, stride = kept | more, set(), stride * 2
         return kept
 
     def shrunk(self, kept: frozenset[Operation]) -> frozenset[Operation]:
-        """Take out runs of ops, from half of the set down to one op at a time."""
-        limit, run = len(self._results) + _MOST_TRIALS, len(kept)
+        """Take out runs of ops, from the whole set down to one op at a time."""
+        limit, run = len(self._results) + _MOST_TRIALS, 2 * len(kept - self._needed)
         while run > 1:
             run = math.ceil(run / 2)
-            order = [op for op in self.sites if op in kept]
+            order = [op for op in self.sites if op in kept and op not in self._needed]
             for start in reversed(range(0, len(order), run)):
                 fewer = kept.difference(order[start : start + run])
                 if len(self._results) < limit and self._works(fewer):
@@ -137,13 +142,12 @@ class _Search:
     def _trace(self, kept: frozenset[Operation]) -> Trace:
         return trace(keeping(self._source, kept), "declared", self._feed)
 
-    def _out_of_range(self) -> set[Operation]:
-        """The ops that give or take values too large or too small for fp16."""
-        found = {op for op, site in self.sites.items() if _has_infinite_constant(site)}
+    def _around(self, is_out_of_range: Callable[[Reading], bool]) -> set[Operation]:
+        """The ops that give such values, and those that take them."""
+        found: set[Operation] = set()
         for step in self._right.steps:
             op = self._by_result.get(step.origin.name.removesuffix(WIDE))
-            peak = step.reading.peak
-            if op and (peak > LARGEST["fp16"] or 0 < peak < _LEAST_NORMAL):
+            if op and is_out_of_range(step.reading):
                 found |= {op, *self._users.get(op, ())}
         return found
 

@@ -4,7 +4,8 @@ Where a column stands for several ops it shows the worst of them, so no fault is
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from offchip.checks.page.markup import Markup, tag
@@ -13,6 +14,7 @@ from offchip.checks.report import BufferMap
 _WIDTH, _LEFT, _RIGHT = 1000, 64, 992
 _TOP, _BOTTOM = 10, 170
 _MOST_COLUMNS = 232
+_STRIP, _THINNEST, _WIDEST = 24, 3.0, 80.0
 _MOST_TICKS = 8
 
 
@@ -33,7 +35,8 @@ def bars(
         return _BOTTOM - (_BOTTOM - _TOP) * min(max((height - low) / (high - low), 0.01), 1)
 
     parts = [_rule(y(height), text, "grid") for height, text in ticks.items()]
-    for x, width, bar in _columns(items):
+    for x, width, group in _columns(items):
+        bar = _worst(group)
         shown = tag(
             "rect",
             x=x,
@@ -51,13 +54,20 @@ def bars(
 
 
 def strips(rows: Mapping[str, Sequence[Bar]]) -> Markup:
+    """A column is split among its ops' styles by their number, and none is too thin to see."""
     parts, top, count = [], 4, 0
     for name, items in rows.items():
-        parts.append(tag("text", name, x=_LEFT - 8, y=top + 14, class_="end"))
-        for x, width, bar in _columns(items):
-            cell = tag("rect", x=x, y=top, width=width, height=20, class_=bar.style)
-            parts.append(tag("a", tag("title", bar.label), cell, href=bar.link))
-        top, count = top + 24, len(items)
+        parts.append(tag("text", name, x=_LEFT - 8, y=top + 16, class_="end"))
+        for x, width, group in _columns(items):
+            styles = Counter(bar.style for bar in sorted(group, key=lambda bar: -bar.height))
+            cells, y = [], float(top)
+            for style, number in styles.items():
+                height = _THINNEST + (_STRIP - _THINNEST * len(styles)) * number / len(group)
+                cells.append(tag("rect", x=x, y=y, width=width, height=height, class_=style))
+                y += height
+            worst = _worst(group)
+            parts.append(tag("a", tag("title", worst.label), *cells, href=worst.link))
+        top, count = top + _STRIP + 5, len(items)
     return _svg(top + 18, *parts, *_positions(count, top + 12, "op"))
 
 
@@ -74,16 +84,14 @@ def buffer_map(buffers: BufferMap) -> Markup:
             dict.fromkeys(buffers.ops[i] for i in (tensor.first, tensor.last) if buffers.ops)
         )
         label = f"{tensor.name}: {tensor.size:,} bytes at offset {tensor.offset:,}, from {ops}"
-        box = tag(
-            "rect",
-            tag("title", label),
-            x=_LEFT + across * tensor.first,
-            y=bottom - up * (tensor.offset + tensor.size),
-            width=max(across * (tensor.last - tensor.first + 1), 1.0),
-            height=max(up * tensor.size, 1.0),
-            class_=f"tensor shade{index % 4}",
-        )
-        parts.append(box)
+        width = max(across * (tensor.last - tensor.first + 1), _THINNEST)
+        height = max(up * tensor.size, _THINNEST)
+        x, y = _LEFT + across * tensor.first, bottom - up * tensor.offset - height
+        place = {"x": x, "y": y, "width": width, "height": height}
+        parts.append(tag("rect", tag("title", label), **place, class_=f"tensor shade{index % 4}"))
+        if height > 20 and (room := int(width / 8)) > 6:  # the end of a name tells it from others
+            name = tensor.name if len(tensor.name) <= room else f"...{tensor.name[3 - room :]}"
+            parts.append(tag("text", name, x=x + 5, y=y + 15, class_="inside"))
     return _svg(bottom + 22, *parts, *_positions(count, bottom + 16, "op"))
 
 
@@ -98,18 +106,19 @@ def in_units(count: float, unit: str) -> str:
     return f"{count / 1000**power:.4g} {' kMGT'[power].strip()}{unit}"
 
 
-def _columns(items: Sequence[Bar]) -> list[tuple[float, float, Bar]]:
+def _columns(items: Sequence[Bar]) -> Iterator[tuple[float, float, Sequence[Bar]]]:
+    """Each column's left edge, its width and its bars."""
     count = min(len(items), _MOST_COLUMNS)
-    columns = []
     for index in range(count):
+        pitch = (_RIGHT - _LEFT) / count
+        width = min(pitch - min(pitch / 5, 2), _WIDEST)
         group = items[index * len(items) // count : (index + 1) * len(items) // count]
-        worst = max(group, key=lambda bar: (bar.style == "error", bar.height))
-        label = worst.label + (f" (the worst of {len(group):,})" if group[1:] else "")
-        width = (_RIGHT - _LEFT) / count
-        columns.append(
-            (_LEFT + index * width, width - min(width / 5, 2), worst._replace(label=label))
-        )
-    return columns
+        yield _LEFT + index * pitch + (pitch - width) / 2, width, group
+
+
+def _worst(group: Sequence[Bar]) -> Bar:
+    worst = max(group, key=lambda bar: (bar.style == "error", bar.height))
+    return worst._replace(label=worst.label + f" (the worst of {len(group):,})" * (len(group) > 1))
 
 
 def _positions(count: int, y: int, unit: str) -> list[Markup]:

@@ -25,7 +25,7 @@ class Sections:
         self._pairs = {pair.actual.origin: pair for pair in report.ops}
         found = report.neural_engine.ops if report.neural_engine else {}
         self._verdicts = {site.origin: verdicts for site, verdicts in found.items()}
-        ops = dict.fromkeys([*self._pairs, *self._verdicts, *report.flops])
+        ops = dict.fromkeys([*self._pairs, *self._verdicts])
         self._numbers = {op: number for number, op in enumerate(ops, 1)}
 
     def all(self) -> Iterator[Markup]:
