@@ -25,6 +25,8 @@ class Options:
 
     def __post_init__(self) -> None:
         check_precision(self.precision)
+        if not isinstance(self.function, str | None):
+            raise InputError(f"function must be a name, not {self.function!r}.")
         if self.engine not in get_args(EngineName):
             engines = listed(get_args(EngineName))
             raise InputError(f"engine must be one of {engines}, not {self.engine!r}.")

@@ -65,14 +65,16 @@ def is_flexible(spec: Spec, axis: int) -> bool:
 def _likely_size(spec: Spec, axis: int, others: list[tuple[Spec, tuple[int, ...]]]) -> int:
     """Flexible axes with the same limits and the same default are taken to be one length."""
     twins = {
-        (other.name, size)
+        (other.name, size, (other_axis, len(shape)) == (axis, len(spec.shape or ())))
         for other, shape in others
         if len(shape) == len(other.shape or ())
         for other_axis, size in enumerate(shape)
         if is_flexible(other, other_axis) and _limits(other, other_axis) == _limits(spec, axis)
     }
-    closest = _namesakes(spec.name, {name for name, _ in twins})
-    sizes = sorted({size for name, size in twins if name in closest})
+    closest = _namesakes(spec.name, {name for name, _, _ in twins})
+    # Where one input has several such axes, as a picture does, the one in the same place counts.
+    placed = {name for name, _, same_place in twins if same_place}
+    sizes = sorted({n for name, n, same in twins if name in closest and same == (name in placed)})
     if len(sizes) > 1:
         raise InputError(
             f"cannot tell whether axis {axis} of input {spec.name!r} {show_shape(spec.shape)} "

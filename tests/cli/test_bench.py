@@ -55,6 +55,11 @@ def test_lengths_follow_inputs_of_a_like_name():
         likely_shape(model, "other", known)
 
 
+def test_height_follows_height_and_width_follows_width():
+    pictures = (Spec(name, np.dtype("f4"), (1, None, None)) for name in ("image", "mask"))
+    assert likely_shape(interface(*pictures), "mask", {"image": (1, 30, 40)}) == (1, 30, 40)
+
+
 def test_made_up_values_are_usable():
     integers = ["input_ids", "position_ids", "attention_mask", "padding_mask"]
     model = interface(

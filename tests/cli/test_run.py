@@ -240,3 +240,11 @@ def test_each_step_of_a_state_that_is_updated_in_place_is_kept(cli, program, eng
     np.save("x.npy", np.arange(3).repeat(64).reshape(3, 64))
     cli("run", model, "-ix.npy", "--stream", "--engine", engine, "-onew_cache=caches.npy")
     assert np.load("caches.npy")[:, 0, 0].tolist() == [0, 1, 2]
+
+
+def test_a_stream_of_sound_needs_a_chunk_size(cli, echo):
+    soundfile.write("clip.wav", np.zeros(64), 8000)
+    arguments = "run", echo("[1, ?]"), "-iclip.wav", "--stream"
+    assert "--shape" in cli.error(*arguments)
+    assert cli.json(*arguments, "--shape=1,32")["steps"] == 2
+    assert "'y' is [1, 8]" in cli.error(*arguments, "--shape=1,8", "-oout.wav")

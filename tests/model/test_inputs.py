@@ -134,3 +134,30 @@ def test_a_pytorch_tensor_of_a_type_that_numpy_lacks():
 def test_a_misspelled_argument_gets_a_hint():
     with pytest.raises(offchip.UnsupportedError, match=r"'axiz'\. Did you mean 'axis'\?$"):
         mil.run("softmax", "tensor<fp32, [2]>", x=np.ones(2), axiz=0)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "outputs", "message"),
+    [
+        ("fp32 x", "fp32 y = relu(x = x);", "", "'main' returns nothing"),
+        ("fp32 x", 'string y = const()[val = string("a")];', "y", "strings"),
+        ("string x", "string y = identity(x = x);", "y", "strings"),
+    ],
+)
+def test_a_function_that_cannot_be_called(inputs, body, outputs, message):
+    with pytest.raises(offchip.OffchipError, match=message):
+        mil.load(mil.program(inputs, body, outputs))
+
+
+@pytest.mark.parametrize(
+    "options", [{"providers": 5}, {"providers": [("cpu",)]}, {"function": []}], ids=str
+)
+def test_options_of_the_wrong_type(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        mil.load(mil.program("fp32 x", "", "x"), **options)
+
+
+def test_the_engines_source_lines_stay_out_of_messages():
+    x = np.zeros(2, np.int32)
+    with pytest.raises(InputError, match=r"\(line 4\): Integer division by zero"):
+        mil.run("floor_div", "tensor<int32, [2]>", x=x, y=x)

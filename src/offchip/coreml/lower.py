@@ -68,6 +68,8 @@ def lower(
     `shapes` fixes the shapes of flexible inputs.
     """
     _refuse_unsupported(function, file)
+    if not (interface.outputs or interface.states):
+        raise ModelError(f"{file}: the function {function.name!r} returns nothing.")
     g = Builder(function.name)
     scope = Scope(g, function.opset, precision, file, read_blob, watcher)
     for name, spec in interface.inputs.items():
@@ -95,7 +97,12 @@ def lower(
     for name in interface.states:
         g.output(f"{name}_out", scope.value(name))
     g.states = len(interface.states)
-    return g.finish()
+    model = g.finish()
+    if any(
+        x.dtype == ir.DataType.STRING for x in (*g.graph.inputs, *g.graph.initializers.values())
+    ):
+        raise UnsupportedError(f"{file} takes, returns or computes strings, which offchip cannot.")
+    return model
 
 
 def unsupported(function: Function) -> dict[str, list[Operation]]:

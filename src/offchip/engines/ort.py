@@ -22,6 +22,7 @@ IN_PLACE = "in_place.json"  # states that are updated in place, and the outputs 
 CPU = "CPUExecutionProvider"
 # Nodes and values are named "op<index into ORIGINS>.<serial>". Fused nodes keep such a name.
 _ORIGIN_INDEX = re.compile(r"op(\d+)\.\d")
+_SOURCE_LINE = re.compile(r"(?s)^\S+\.(?:cc|h):\d+ (?:.*?(?:was false\. |\) (?=[A-Z]))|\w+ )")
 _ENGINES_OWN = Origin("layout changes", "added by the engine")
 # Rewrites dodge these too, but cannot where a rank is unknown.
 _FAULTY_FUSIONS = ["DivMulFusion", "GatherToSliceFusion"]
@@ -121,9 +122,7 @@ class OrtEngine:
         """ONNX Runtime's message without its C++ trappings, after the op that it is about."""
         text = str(error).strip()
         cause = re.split(r"Status Message: |\[ONNXRuntimeError\] : \d+ : \w+ : ", text)[-1]
-        cause = re.sub(
-            r"(?s)^\S+\.(?:cc|h):\d+ .*?(?:was false\. |\) (?=[A-Z]))", "", cause
-        ).strip()
+        cause = _SOURCE_LINE.sub("", cause).strip()
         origin = self._origin(text)
         return f"{origin}: {cause}" if origin else cause
 
@@ -143,7 +142,12 @@ def checked_providers(providers: Sequence[Provider] | str | None) -> list[Provid
         return found
 
     chosen = [providers] if isinstance(providers, str) else providers or [CPU]
-    return [(full(p[0]), p[1]) if isinstance(p, tuple) else full(p) for p in chosen]
+    try:
+        return [full(p) if isinstance(p, str) else (full(p[0]), dict(p[1])) for p in chosen]
+    except (TypeError, ValueError, LookupError):
+        raise InputError(
+            f"providers must be a list of names or (name, options) pairs, not {providers!r}."
+        ) from None
 
 
 def _allowed_cores() -> int:

@@ -85,7 +85,8 @@ class Weight(ir.LazyTensor):
 
 def weight_bytes(model: ir.Model) -> int:
     """What the model's constants take once they are decoded."""
-    return sum(x.const_value.nbytes for x in model.graph.initializers.values() if x.const_value)
+    weights = (x.const_value for x in model.graph.initializers.values() if x.const_value)
+    return sum(weight.size * weight.dtype.numpy().itemsize for weight in weights)
 
 
 @contextmanager

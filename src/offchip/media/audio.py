@@ -74,7 +74,13 @@ def cut_sound(
     sound: Sound, spec: Spec, shape: tuple[int, ...] | None, overlap: int, note: Note
 ) -> list[Array]:
     """A clip as one input a step. Each starts with the last `overlap` samples of the one before."""
-    length = (shape or usual_shape(spec))[_time_axis(sound, spec)]
+    time = _time_axis(sound, spec)
+    length = (shape or usual_shape(spec))[time]
+    if shape is None and length == 1 and is_flexible(spec, time):
+        raise InputError(
+            f"input {spec.name!r} {show_shape(spec.shape)} does not say how many samples make a "
+            "step. Give the shape of one chunk with --shape."
+        )
     if overlap >= length:
         raise InputError(
             f"--overlap {overlap} leaves no room for new samples: input {spec.name!r} takes "

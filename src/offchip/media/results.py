@@ -11,7 +11,7 @@ import numpy as np
 from offchip.errors import InputError, did_you_mean, listed
 from offchip.files import whole_file, writable_path
 from offchip.media import Note, audio, images, tensors
-from offchip.spec import Array, Spec, show_shape
+from offchip.spec import Array, Spec, show_shape, usual_shape
 
 SUFFIXES = (".npz", ".npy", ".wav", ".png")
 
@@ -77,8 +77,7 @@ def check_target(target: Target, specs: Mapping[str, Spec], streamed: bool) -> N
         )
     if streamed and target.suffix == ".png":
         raise InputError(f"{target.path} cannot hold the steps of a stream. Write a .npz file.")
-    shapes = {name: spec.shape for name, spec in specs.items()}
-    known = {n: tuple(filter(None, s)) for n, s in shapes.items() if s is not None and all(s)}
+    known = {n: usual_shape(s) for n, s in specs.items() if s.shape is not None and all(s.shape)}
     if target.suffix == ".npy" or (target.suffix != ".npz" and len(known) == len(specs)):
         _choose(target, specs, known)
 
@@ -135,7 +134,7 @@ def _choose(
         )
     if not fitting:
         what = "mono or stereo sound" if target.suffix == ".wav" else "a grey or RGB picture"
-        found = ", ".join(f"{name!r} is {show_shape(specs[name].shape)}" for name in names)
+        found = ", ".join(f"{n!r} is {show_shape(shapes.get(n, specs[n].shape))}" for n in names)
         raise InputError(f"{target.path} needs {what}, but {found}. Write a .npz file.")
     return fitting[0]
 
