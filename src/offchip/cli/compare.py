@@ -91,6 +91,9 @@ def compare(
         raise InputError(f"say what to compare {actual} with.")
     expected = expected or f"{with_precision(actual, precision)[0]}@float32"
     second = open_side(expected, precision, trusted=trust, routes=routes, **settings)
+    for side in first, second:
+        if isinstance(side, Recorded) and side.folder and not data:
+            raise InputError(f"{side.label} is a folder of recordings. Give one of inputs with -i.")
     comparison = Comparison(first, second, _parse_pairs(pairs))
     for message in dict.fromkeys(note for side in comparison.models for note in side.model._notes):
         console.warn(message)

@@ -6,8 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from offchip.errors import InputError
-
 
 class Journal:
     """A file of JSON lines, one for each sample. A line that was cut short is passed over.
@@ -31,12 +29,10 @@ class Journal:
 
     def add(self, sample: str, files: Iterable[Path], result: Any) -> None:
         entry = {"job": self._job, "sample": sample, "files": stamps(files), "result": result}
-        try:
+        with suppress(OSError):  # a job that cannot be resumed can still be done
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("a") as file:
                 file.write("\n" + json.dumps(entry))  # first, to end a line that was cut short
-        except OSError as error:
-            raise InputError(f"cannot write {self._path}: {error.strerror or error}.") from error
 
     def remove(self) -> None:
         with suppress(OSError):

@@ -43,7 +43,7 @@ def check_files(
             model = None
     told = " ".join(finding.message for finding in report.findings)
     report.findings += [f for f in damage.replaced_files(path) if f.where not in told]
-    return model and CoreMLSource(model, function, random_weights=True)
+    return CoreMLSource(model, function, random_weights=True) if model else None
 
 
 def check_program(source: CoreMLSource, report: Report) -> bool:
