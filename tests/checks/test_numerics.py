@@ -194,3 +194,19 @@ def test_an_onnx_file_is_traced_too(faults, tmp_path):
     g (float16[4] x) => (float16[4] y) { a = Mul(x, x)  y = Sqrt(a) }"""
     save(parser.parse_model(text), tmp_path / "m.onnx")
     assert faults(tmp_path / "m.onnx", x=[1, 2, 3, 300]) == [("error", "overflow", "a")]
+
+
+def test_a_pipeline_is_traced_through_its_stages(ask, tmp_path):
+    import converted
+    import coremltools as ct
+    from coremltools.converters.mil import Builder as mb
+
+    first = converted.convert(lambda x: mb.relu(x=x, name="h"), (4,), fp16=True)
+    second = converted.convert(lambda h: mb.sqrt(x=mb.exp(x=h), name="y"), (4,), fp16=True)
+    path = converted.saved(ct.utils.make_pipeline(first, second), tmp_path)
+    document = ask("check", path, "--suggest-fp32", x=[0, 1, 2, 12])
+    assert (document["findings"][0]["code"], document["findings"][0]["op"]["kind"]) == (
+        "overflow",
+        "exp",
+    )
+    assert [op["kind"] for op in document["suggestion"]["ops"]] == ["exp", "sqrt"]
