@@ -67,12 +67,18 @@ def test_joining_and_splitting():
     check("split", (X[..., :2], X[..., 2:]), x=X, axis=-1, num_splits=2)
     check("split", (X[:, :0], X[:, :1], X[:, 1:]), x=X, axis=1, split_sizes=[0, 1, 2])
     check("tile", np.tile(X, (1, 2, 1)), x=X, reps=np.array([1, 2, 1]))
-    check("tile", np.tile(X, (1, 2, 1)), x=X, reps=np.array([0, 2, -1]))
+    check("tile", np.tile(X, (0, 2, 1)), x=X, reps=np.array([0, 2, 1]))
 
 
-@pytest.mark.parametrize("given", [Const, np.asarray])
-def test_an_axis_of_one_is_expanded_to_none(given):
-    check("tile", np.ones((0, 6)), x=np.ones((1, 3)), reps=given(np.array([0, 2])))
+@pytest.mark.parametrize("sizes", [(-1, -1), (2, 3), (0, -1)])
+def test_tile_as_converters_spell_expand(sizes):
+    body = """tensor<int32, [2]> given = shape(x = x);
+        tensor<fp32, [2]> ratio = real_div(x = sizes, y = given);
+        tensor<int32, [2]> reps = cast(x = ratio, dtype = string("int32"));
+        tensor<fp32, [?, ?]> y = tile(x = x, reps = reps);"""
+    model, x = load(program("tensor<fp32, [?, ?]> x, tensor<int32, [2]> sizes", body)), [[1, 2, 3]]
+    y = model.predict({"x": x, "sizes": sizes})["y"]
+    np.testing.assert_array_equal(y, torch.Tensor(x).expand(sizes).numpy(), strict=True)
 
 
 def test_an_uneven_split_is_refused():

@@ -145,6 +145,7 @@ class Scope:
     names: MutableMapping[str, Value | Weight] = field(default_factory=dict)
     states: dict[str, TensorType] = field(default_factory=dict)
     types: MutableMapping[str, Type] = field(default_factory=dict)  # as the program declares them
+    sources: dict[str, str | None] = field(default_factory=dict)  # see `Call.source`
 
     def run(self, block: Block) -> None:
         self.types.update({variable.name: variable.type for variable in block.inputs})
@@ -191,8 +192,11 @@ class Scope:
         results = returned if isinstance(returned, list | tuple) else [returned]
         if len(results) != len(operation.outputs):
             raise ValueError(f"it gives {len(results)} results, not {len(operation.outputs)}")
+        is_cast = operation.kind == "cast"
+        source = Call(operation, self.opset, self).source("x") if is_cast else operation.kind
         for variable, result in zip(operation.outputs, results, strict=True):
             self.bind(variable, result)
+            self.sources[variable.name] = source
         if self.watcher:
             self.watcher.after(self, operation)
 

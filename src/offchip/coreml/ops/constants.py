@@ -101,7 +101,7 @@ def sparse_blockwise_shift_scale(
     def decode() -> Array:
         mask = data_mask.stored() != 0
         dense = _scattered(nonzero_data.stored(), mask)
-        return _shifted_and_scaled(dense, scale.stored(), _stored(offset))[mask]
+        return np.extract(mask, _shifted_and_scaled(dense, scale.stored(), _stored(offset)))
 
     return data_mask, _decoded(call, decode, index=1)
 
@@ -195,8 +195,9 @@ def _shifted_and_scaled(data: Array, scale: Array, offset: Array | None) -> Arra
 def _looked_up(indices: Array, lut: Array, vector_axis: int | None) -> Array:
     """`lut` has a table for each block of `indices`, and each entry is a vector."""
     counts = lut.shape[:-2]
-    blocks = [_in_blocks(grid, grid.shape) for grid in np.indices(counts, sparse=True)]
-    vectors = lut[(*blocks, _in_blocks(indices, counts))].reshape(*indices.shape, -1)
+    grids: tuple[Array, ...] = np.indices(counts, sparse=True)
+    blocks = [_in_blocks(grid, grid.shape) for grid in grids]
+    vectors: Array = lut[(*blocks, _in_blocks(indices, counts))].reshape(*indices.shape, -1)
     axis = range(indices.ndim)[vector_axis or 0]
     shape = [*indices.shape[:axis], -1, *indices.shape[axis + 1 :]]
     return np.moveaxis(vectors, -1, axis + 1).reshape(shape)

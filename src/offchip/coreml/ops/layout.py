@@ -120,17 +120,15 @@ def split(
 
 
 @lowering("tile")
-def tile(g: Builder, x: Value, reps: Value) -> Value:
-    """MIL allows no count below one, but converters compute them for PyTorch's `expand`.
+def tile(g: Builder, call: Call, x: Value, reps: Value) -> Value:
+    """MIL allows no count below one, but converters compute them. A zero empties its axis.
 
-    They divide the size wanted by the size given. So a zero on an axis of one asks for none,
-    and any other comes of a size of -1, which means "keep".
+    For PyTorch's `expand` they divide the size wanted by the size given, and older ones divide
+    even a -1, which means "keep". That gives -1 on an axis of one, and 0 on any other.
     """
-    if reps.known is not None and reps.known.min(initial=1) > 0:
-        return g.Tile(x, reps)
-    reps, sizes = g.cast(reps, np.int64), g.Shape(x)
-    emptied = g.And(g.Equal(reps, 0), g.Equal(sizes, 1))
-    return g.Tile(x, g.Where(emptied, 0, g.Max(reps, 1)))
+    if call.source("reps") == "real_div":
+        reps = g.Where(g.Greater(g.Shape(x), 1), g.Max(reps, 1), reps)
+    return g.Tile(x, g.Where(g.Less(reps, 0), 1, reps))
 
 
 @lowering("pad")

@@ -208,7 +208,7 @@ def _layer(
 
     steps, batch = g.size(x, 0), g.size(x, 1)
     # For a packed sequence, the converter makes as many rows of zeros as there are steps.
-    states = [g.Expand(0.0, g.vector(batch, r.dims[-1])) if _is_zero(s) else s for s in states]
+    states = [g.Expand(0.0, g.vector(batch, g.size(r, -1))) if _is_zero(s) else s for s in states]
     if steps.known and batch.known:
         return run(x, states)
 

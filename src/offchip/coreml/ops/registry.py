@@ -58,6 +58,11 @@ class Call:
             raise ValueError(f"{argument!r} must be a tensor")
         return kind
 
+    def source(self, argument: str) -> str | None:
+        """The kind of op that computes an argument, casts aside."""
+        (operand,) = self.operation.arguments.get(argument, [None])
+        return self.scope.sources.get(operand) if isinstance(operand, str) else None
+
     @property
     def dtype(self) -> np.dtype[Any]:
         """The declared type of the first result's elements."""

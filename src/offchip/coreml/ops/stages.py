@@ -14,7 +14,7 @@ from offchip.graph.value import Value
 @lowering(STAGE)
 def stage(g: Builder, call: Call, inputs: list[Value], opset: int, file: str) -> list[Value]:
     (body,) = call.operation.blocks
-    scope = replace(call.scope, opset=opset, file=file, names={})
+    scope = replace(call.scope, opset=opset, file=file, names={}, sources={})
     for variable, x in zip(body.inputs, inputs, strict=True):
         scope.bind(variable, x)
     scope.run(body)

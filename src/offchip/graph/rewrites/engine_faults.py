@@ -34,7 +34,7 @@ def integer_reciprocal(g: Builder, node: ir.Node) -> Value | None:
     one, n = operands(node)
     if one.element.kind != "i" or one.size != 1 or one.known != 1:
         return None
-    return -(-one / n)
+    return g.Neg(-one / n)
 
 
 @rule("Conv", "MaxPool", "AveragePool", "LpPool")
