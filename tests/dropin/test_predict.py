@@ -1,5 +1,7 @@
 import copy
 import gc
+import multiprocessing
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -124,6 +126,20 @@ def test_a_model_outlives_changes_to_its_files(tmp_path):
     check(replaced)
     shutil.rmtree(path)
     check(deleted)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_forked_process_leaves_its_parents_files_alone():
+    offchip.patch_coremltools(threads=1)
+    models = [converted.linear()]
+    compiled = models[0].get_compiled_model_path()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: (check(models.pop()), gc.collect())
+    )
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    check(ct.models.CompiledMLModel(compiled))
 
 
 def test_compiled_models(tmp_path):

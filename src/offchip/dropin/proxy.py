@@ -1,6 +1,5 @@
 """The objects that coremltools calls in place of Core ML's. Their methods' names are its own."""
 
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import Any, ClassVar, NoReturn, Self
 
 from offchip.dropin import values
 from offchip.dropin.snapshot import Snapshot, temporary_folder
-from offchip.engines.cache import discard
+from offchip.engines.cache import discard, scratch
 from offchip.errors import InputError, OffchipError
 from offchip.model import Model, load
 from offchip.spec import Array
@@ -134,7 +133,7 @@ class ModelProxy:
     @staticmethod
     def compileModel(path: str) -> str:
         """The caller owns the result."""
-        parent = Path(tempfile.mkdtemp(prefix="offchip-"))
+        parent = scratch()
         try:
             compiled = _compile(Path(path), parent)
             return str(compiled.rename(parent.with_suffix(".mlmodelc")))

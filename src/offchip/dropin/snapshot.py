@@ -2,19 +2,17 @@
 
 import os
 import shutil
-import tempfile
-import weakref
 from contextlib import suppress
 from pathlib import Path
 
-from offchip.engines.cache import model_files
+from offchip.engines.cache import discard_with, model_files, scratch
 from offchip.errors import InputError
 
 
 def temporary_folder(owner: object) -> Path:
     """A folder that goes when its owner does."""
-    folder = Path(tempfile.mkdtemp(prefix="offchip-"))
-    weakref.finalize(owner, shutil.rmtree, folder, ignore_errors=True)
+    folder = scratch()
+    discard_with(owner, folder)
     return folder
 
 
