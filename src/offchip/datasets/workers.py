@@ -63,7 +63,7 @@ def _connected(address: str) -> Any:
     try:
         import ray
     except ImportError:
-        raise InputError("--ray needs Ray: pip install 'offchip[ray]'.") from None
+        raise InputError("--ray needs Ray: pip install ray.") from None
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
