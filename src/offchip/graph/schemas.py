@@ -41,7 +41,8 @@ def parameters(op_type: str) -> tuple[Parameter, ...]:
 
 @cache
 def attribute_type(op_type: str, name: str) -> ir.AttributeType:
-    return ir.AttributeType(onnx.defs.get_schema(op_type, OPSET).attributes[name].type.value)
+    kind: Any = onnx.defs.get_schema(op_type, OPSET).attributes[name].type  # its stub lacks `value`
+    return ir.AttributeType(kind.value)
 
 
 def infer(

@@ -48,9 +48,9 @@ def rewrite(model: ir.Model, rules: Iterable[Rule]) -> None:
     g.finish()
 
 
-def operands(node: ir.Node) -> list[Any]:
-    """A node's inputs: each is a Value, or None where an optional one is left out."""
-    return list(node.inputs)
+def operands(node: ir.Node, count: int = 0) -> list[Any]:
+    """A node's inputs, at least `count`: each is a Value, or None if it is left out."""
+    return [*node.inputs, *[None] * (count - len(node.inputs))]
 
 
 def result(node: ir.Node) -> Value:

@@ -61,7 +61,7 @@ def _part(y: Value) -> _Part | None:
         skipped = starts[0]
     if not (conv := sole_producer(y, "Conv")) or attribute(conv, "auto_pad", "NOTSET") != "NOTSET":
         return None
-    x, weight, bias = [*operands(conv), None][:3]
+    x, weight, bias = operands(conv, 3)
     plain = {*attribute(conv, "strides", [1]), *attribute(conv, "dilations", [1])} == {1}
     if not plain or weight.weight is None or not isinstance(x.dims[-1], int):
         return None

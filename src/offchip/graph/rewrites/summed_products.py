@@ -12,7 +12,7 @@ from offchip.graph.value import Value
 
 @rule("ReduceSum")
 def summed_product(g: Builder, node: ir.Node) -> Value | None:
-    product, axes = [*operands(node), None][:2]
+    product, axes = operands(node, 2)
     multiply, sizes = sole_producer(product, "Mul"), product.static_shape
     if not multiply or not sizes or 0 in sizes or axes is None or axes.known is None:
         return None
