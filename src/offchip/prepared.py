@@ -6,7 +6,6 @@ Only the second way imports onnx and the readers, which take over a second to lo
 from __future__ import annotations
 
 import json
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -159,5 +158,5 @@ def _open_once(folder: Path, options: Options, remake: _Remake | None) -> Prepar
     except BaseException:
         cache.discard(folder)
         raise
-    weakref.finalize(prepared.engine, cache.discard, folder)
+    cache.discard_with(prepared.engine, folder)
     return prepared
