@@ -284,6 +284,21 @@ def test_weights_that_bfp_cannot_hold_are_refused(cli):
     assert "NaN or infinity" in cli.error("partition", path, "dd")
 
 
+def test_a_core_ml_models_listed_shapes_are_its_rows_and_its_state_is_passed(cli, tmp_path):
+    import converted
+    import coremltools as ct
+
+    inputs = [ct.TensorType("x", ct.EnumeratedShapes([(1, 16), (3, 16)]))]
+    model = converted.convert(
+        lambda x: converted.mb.linear(x=x, weight=converted.WEIGHT), (None, 16), inputs=inputs
+    )
+    cli("partition", converted.saved(model, tmp_path), "listed")
+    assert offchip.load("listed").inputs["x"].enumerated == ((1, 16), (3, 16))
+    cli("partition", converted.saved(converted.accumulator(), tmp_path, "stateful"), "passed")
+    y, total = offchip.load("passed").predict({"x": [1, 2], "total": [10, 20]}).values()
+    assert y.tolist() == total.tolist() == [11, 22]
+
+
 def test_a_core_ml_classifier_keeps_its_labels(cli):
     digits = Path(__file__).resolve().parents[2] / "examples" / "digits.mlpackage"
     assert cli.json("partition", digits, "dd")["fused_ops"] > 0

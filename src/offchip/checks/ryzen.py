@@ -131,10 +131,9 @@ def _shape_rows(meta: Meta) -> Iterator[_Fault]:
         for message in _row_faults(row):
             yield "shape-rows", "error", message, place
         first = seen.setdefault(resolved(measured, row), index)
-        if first != index:
-            differs = resolved(needed, meta.rows[first]) != resolved(needed, row)
+        if resolved(needed, meta.rows[first]) != resolved(needed, row):
             message = f"It is never chosen, as row {first} has the same input shapes."
-            yield "shape-rows", "warning" if differs else "note", message, place
+            yield "shape-rows", "warning", message, place
 
 
 def _row_faults(row: Mapping[str, int]) -> Iterator[str]:

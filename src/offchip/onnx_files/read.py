@@ -128,7 +128,7 @@ def stored_bytes(tensor: onnx.TensorProto) -> int:
         bits: int = math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth
         return -(-bits // 8)
     except (TypeError, ValueError):  # strings, or an unknown type
-        return tensor.ByteSize()
+        return int(tensor.ByteSize())
 
 
 def declared_dims(kind: onnx.TypeProto) -> list[int | str | None] | None:

@@ -120,6 +120,7 @@ class WrapperSource(OnnxSource):
             for name, dims in self.input_dims.items()
             if dims and None not in dims and any(isinstance(d, str) for d in dims)
         }
+        named = {name: dims for name, dims in named.items() if self._rows_with(dims)}
         rows = self._rows_with([d for dims in named.values() for d in dims])
         padded = any(node.op_type == "DynamicPad" for node in self.file.proto.graph.node)
         for name, dims in named.items() if rows else ():

@@ -54,6 +54,7 @@ def _fold_sizes(e: Editor) -> None:
     for value, array in reversed(e.rows.constants.items()):
         if value.uses():
             e.replace(value, e.g.constant(array))
+    e.sweep(constant_target)
     shapes = [node for node in e.graph if node.op_type == "Shape"]
     shapes = [n for n in shapes if e.rows.has_sizes(x := operands(n)[0]) and x.producer()]
     if not shapes:
@@ -71,6 +72,18 @@ def _fold_sizes(e: Editor) -> None:
     for node, vector in zip(shapes, vectors, strict=True):
         e.replace(result(node), vector)
     e.g.finish()
+
+
+@rule("Reshape")
+def constant_target(e: Editor, node: ir.Node) -> None:
+    """Most computed shapes can be said with 0 and -1, which leaves the CPU nothing to work out."""
+    (x, target), y = operands(node), result(node)
+    kept = [0 if (d,) == x.dims[axis : axis + 1] else -1 for axis, d in enumerate(y.dims)]
+    sizes = [d if isinstance(d, int) else code for d, code in zip(y.dims, kept, strict=True)]
+    if target.weight is None and sizes.count(-1) <= 1:
+        node.replace_input_with(1, e.g.constant(sizes, np.int64))
+        node.attributes.pop("allowzero", None)
+        e.prune(target)
 
 
 @rule(*_NEUTRAL, "Cast", "Expand", "Identity", "Reshape", "Slice")
