@@ -149,7 +149,16 @@ def _presented(spec: Spec, result: Array) -> Any:
     if spec.kind == "label":
         return spec.labels[int(result)]
     if spec.kind == "probabilities":
-        return dict(zip(spec.labels, result.tolist(), strict=True))
+        return _by_label(spec.labels, result.tolist())
     if spec.image:
         return images.from_tensor(spec, result)
     return result.astype(spec.dtype, copy=False) if spec.dtype.kind in "iu" else result
+
+
+def _by_label(labels: Sequence[Any], scores: list[float]) -> dict[Any, float]:
+    """A label that repeats, as ImageNet's "crane" does, keeps its highest score."""
+    found = dict(zip(labels, scores, strict=True))
+    if len(found) < len(labels):
+        for label, score in zip(labels, scores, strict=True):
+            found[label] = max(found[label], score)
+    return found

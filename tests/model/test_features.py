@@ -91,3 +91,9 @@ def test_a_classifier(loaded, tmp_path, labels, layout):
     planes = np.tile(np.float32(channels)[:, None, None], (1, 1, 2, 4))
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert session.run(["colour"], {"image": planes})[0] == result["colour"]
+
+
+def test_a_label_that_repeats_keeps_its_highest_probability(loaded):
+    model = loaded(converted.colour_classifier(["crane", "dog", "crane"], ct.colorlayout.RGB))
+    label, scores = model.predict({"image": Image.new("RGB", (4, 2), (250, 90, 10))}).values()
+    assert label == max(scores, key=scores.get) == "crane"
