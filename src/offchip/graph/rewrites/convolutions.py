@@ -17,7 +17,7 @@ from offchip.graph.value import Value
 @rule("Conv")
 def as_2d(g: Builder, node: ir.Node) -> Value | None:
     """Only two-dimensional convolutions reach the blocked layout, which has the best kernels."""
-    x, weight, bias = [*operands(node), None][:3]
+    x, weight, bias = operands(node, 3)
     group = attribute(node, "group", 1)
     if x.rank != 3 or weight.weight is None:
         return None
