@@ -23,6 +23,10 @@ class InputError(OffchipError):
     """An input or an option does not fit the model."""
 
 
+class ModelWarning(UserWarning):
+    """What a model's results rest on, such as random weights or a guessed layout."""
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that text from a model cannot drive a terminal."""
     if text.isprintable():

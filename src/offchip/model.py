@@ -1,5 +1,6 @@
 """Loading a model and running it."""
 
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 
 from offchip import images, prepared
 from offchip.engines.base import Provider
-from offchip.errors import InputError, listed
+from offchip.errors import InputError, ModelWarning, listed, printable
 from offchip.feed import checked_feed
 from offchip.files import StrPath
 from offchip.locate import locate
@@ -57,6 +58,8 @@ def load(
     model = Model(prepared.from_path(found, options), found.absolute(), options)
     if str(path).startswith(("hf:/", "hf:\\")):
         model._address = path  # another machine can fetch it too
+    for note in model._notes:
+        warnings.warn(printable(note), ModelWarning, stacklevel=2)
     return model
 
 

@@ -81,7 +81,9 @@ def test_new_text_is_seen(bundle):
 
 def test_weights_that_arrive_replace_random_ones(bundle):
     (bundle / "weights/weight.bin").unlink()
-    assert offchip.load(bundle, random_weights=True)._notes
+    for _ in ("prepared", "cached"):
+        with pytest.warns(UserWarning, match="random ones stand in"):
+            offchip.load(bundle, random_weights=True)
     with pytest.raises(offchip.ModelError, match=r"weight\.bin"):
         offchip.load(bundle)
     write_weights(bundle / "weights/weight.bin", 7)

@@ -9,7 +9,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from offchip.graph.builder import Builder
-from offchip.graph.rewrites import simplify, tidy, tune_for_cpu
+from offchip.graph.rewrites import dodge_faults, simplify, tidy, tune_for_cpu
 
 RNG = np.random.default_rng(0)
 
@@ -150,3 +150,11 @@ def test_heads_are_multiplied_without_their_unit_batch(flexible):
 
     ops = rewritten(build, normal(1, 5, 3, 4), normal(1, 7, 3, 4), flexible=flexible)
     assert ops["Squeeze"] == 2
+
+
+def test_padding_names_its_axes_between_transposes():
+    def build(g, x):
+        padded = g.Pad(g.Transpose(x, perm=[2, 0, 1]), [1, 2, 3, 0], 0, [2, 0])
+        return g.Transpose(g.Relu(padded), perm=[1, 2, 0])
+
+    assert rewritten(build, normal(2, 3, 4), passes=dodge_faults)["Pad"] == 1

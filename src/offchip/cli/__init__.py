@@ -8,6 +8,7 @@ so slow imports (onnx, onnx_ir, rich, PIL) belong inside the functions that need
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -24,7 +25,7 @@ from offchip.cli.inspect import inspect as inspect_
 from offchip.cli.partition import partition
 from offchip.cli.report import report
 from offchip.cli.run import run
-from offchip.errors import OffchipError
+from offchip.errors import ModelWarning, OffchipError
 
 COMMANDS = (inspect_, run, export, bench, check, compare, partition, report, cache)
 
@@ -73,7 +74,10 @@ def _dispatch(arguments: Sequence[str]) -> int:
     command = typer.main.get_command(app)
     try:
         # Not command.main(), which exits with 1, the status for findings, on a broken pipe.
-        with command.make_context("offchip", list(arguments)) as context:
+        with (
+            warnings.catch_warnings(action="ignore", category=ModelWarning),  # commands word these
+            command.make_context("offchip", list(arguments)) as context,
+        ):
             command.invoke(context)
     except typer.Exit as stop:
         return stop.exit_code

@@ -125,20 +125,6 @@ def divide(call: Call) -> list[Typed] | None:
     return [Typed(call.g.node(call.op_type, wide, call.attributes)[0], x.declared)]
 
 
-@special("Pad")
-def pad(call: Call) -> list[Typed] | None:
-    """With widths for every axis: ONNX Runtime misreads `axes` as it moves a Transpose past."""
-    x, axes = call.operand(0).value, call.optional(3)
-    if axes is None or axes.value.known is None or x.shape is None:
-        return None
-    g, count = call.g, axes.value.known.size
-    source = np.full((2, x.rank), 2 * count)  # of each width: its place among those given, or a 0
-    source[:, axes.value.known] = np.arange(2 * count).reshape(2, count)
-    widths = g.Gather(g.vector(call.operand(1).value, 0), source.ravel())
-    call.inputs[1:] = Typed(widths, widths.element), call.optional(2)
-    return None
-
-
 @special("Range")
 def range_(call: Call) -> list[Typed]:
     """Exporters give it vectors of one element, and ONNX Runtime lets them."""

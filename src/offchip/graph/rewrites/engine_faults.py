@@ -37,6 +37,18 @@ def integer_reciprocal(g: Builder, node: ir.Node) -> Value | None:
     return g.Neg(-one / n)
 
 
+@rule("Pad")
+def pad_every_axis(g: Builder, node: ir.Node) -> Value | None:
+    """It misreads `axes` as it moves a transpose past."""
+    x, widths, fill, axes = operands(node, 4)
+    if axes is None or axes.known is None:
+        return None
+    count = axes.known.size
+    source = np.full((2, x.rank), 2 * count)  # of each width: its place among those given, or a 0
+    source[:, axes.known] = np.arange(2 * count).reshape(2, count)
+    return g.Pad(x, g.Gather(g.vector(widths, 0), source.ravel()), fill, **attributes(node))
+
+
 @rule("Conv", "MaxPool", "AveragePool", "LpPool")
 def window_must_fit(g: Builder, node: ir.Node) -> Value | None:
     """It counts places by rounding toward zero, so a stride hides an axis that is too short.
@@ -64,4 +76,4 @@ def window_must_fit(g: Builder, node: ir.Node) -> Value | None:
     return g.node(node.op_type, [checked, *rest], attributes(node))[0]
 
 
-RULES = (vector_as_matrix, range_is_no_slice, integer_reciprocal, window_must_fit)
+RULES = (vector_as_matrix, range_is_no_slice, integer_reciprocal, pad_every_axis, window_must_fit)

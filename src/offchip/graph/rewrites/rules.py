@@ -71,9 +71,9 @@ def attributes(node: ir.Node) -> dict[str, Any]:
 
 
 def producer(x: Value, *op_types: str) -> ir.Node | None:
-    """The node that gives `x`, if it is of one of these types."""
+    """The node that gives `x`, if it is of one of these types and its ranks are known."""
     node = x.producer()
-    return node if node is not None and node.op_type in op_types else None
+    return node if node is not None and node.op_type in op_types and _has_ranks(node) else None
 
 
 def sole_producer(x: Value, *op_types: str) -> ir.Node | None:
@@ -87,8 +87,11 @@ def scalar(x: Value) -> float | None:
 
 
 def _is_replaceable(node: ir.Node) -> bool:
-    values = [x for x in (*node.inputs, *node.outputs) if x is not None]
-    return not node.outputs[0].is_graph_output() and all(x.shape is not None for x in values)
+    return not node.outputs[0].is_graph_output() and _has_ranks(node)
+
+
+def _has_ranks(node: ir.Node) -> bool:
+    return all(x is None or x.shape is not None for x in (*node.inputs, *node.outputs))
 
 
 def _replace(g: Builder, node: ir.Node, new: Value) -> None:

@@ -23,7 +23,7 @@ def reshape_once(g: Builder, node: ir.Node) -> Value | None:
     if not (inner := producer(x, *_RESHAPES)):
         return None
     source: Value = operands(inner)[0]
-    if source.shape is not None and source.dims == y.dims:
+    if source.dims == y.dims:
         return source
     return None if y.static_shape is None else g.reshape(source, y.static_shape)
 
