@@ -20,8 +20,8 @@ ModelPath = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="A .mlmodelc, .mlpackage, .mlmodel, model.mil, .zip, .onnx or DynamicDispatch meta, a folder with one, "
-        "or hf://owner/repo/path.",
+        help="A .mlmodelc, .mlpackage, .mlmodel, model.mil, .zip, .onnx or DynamicDispatch meta, "
+        "a folder with one, or hf://owner/repo/path.",
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]

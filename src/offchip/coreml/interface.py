@@ -70,7 +70,9 @@ class _Merger:
             return _flexible(spec, hint if hinted else declared)
         except ValueError as error:
             source = self.origin if hinted else self.description.origin
-            raise DescriptionError(f"{source}: for the input {brief(spec.name)}, {error}.") from None
+            raise DescriptionError(
+                f"{source}: for the input {brief(spec.name)}, {error}."
+            ) from None
 
     def _typed(self, declared: Spec) -> Spec:
         type = self.types[declared.name]
