@@ -68,14 +68,12 @@ def tile_function(target: Target, tile: Tile) -> Function:
             for w, total in zip(weights, row_totals, strict=True):
                 total.set(_dot_pairs(target, x, w, total.get()) if pairs else x.fma(w, total.get()))
 
-    # LLVM would reorder an unrolled sum of integers, and run out of registers.
-    unrolled = 1 if pairs and not _has_dot_product(target) else _UNROLLED
-    with f.loop(0, steps & -unrolled, unrolled) as i:
-        for line in range(0, max(unrolled * step_bytes // 2, 1), LINE):
+    with f.loop(0, steps & -_UNROLLED, _UNROLLED) as i:
+        for line in range(0, max(_UNROLLED * step_bytes // 2, 1), LINE):
             (ahead + i * pace + line).prefetch(nearest=False)
-        for j in range(unrolled):
+        for j in range(_UNROLLED):
             step(i + j)
-    with f.loop(steps & -unrolled, steps) as i:
+    with f.loop(steps & -_UNROLLED, steps) as i:
         step(i)
     flat = [(sums + n * lanes * 4, total) for n, total in enumerate(t for r in totals for t in r)]
     results = [Variable(total.get().to("float")) for _, total in flat]
@@ -104,4 +102,6 @@ def _dot_pairs(target: Target, x: Reg, w: Reg, total: Reg) -> Reg:
         name = f"llvm.x86.avx512.vpdpwssd.{bits}"
         return f.call(name, "i32", x.lanes, [total, w, x.bits_as("i16")])
     name = "llvm.x86.avx2.pmadd.wd" if bits == 256 else "llvm.x86.avx512.pmaddw.d.512"
-    return total + f.call(name, "i32", x.lanes, [w, x.bits_as("i16")])
+    total += f.call(name, "i32", x.lanes, [w, x.bits_as("i16")])
+    # Without a fence, LLVM reorders the unrolled sums and runs out of registers.
+    return total.bits_as("float").intrinsic("arithmetic.fence").bits_as("i32")
