@@ -10,7 +10,11 @@ import soundfile
 
 import offchip
 
-MODES = [("float32", "onnxruntime", 90), ("fast", "onnxruntime", 60), ("fast", "auto", 60)]
+MODES = [
+    (precision, engine, decibels)
+    for precision, decibels in (("float32", 90), ("fast", 60))
+    for engine in ("onnxruntime", "fused")
+]
 OUTPUTS = {"supertonic": "denoised_latent", "luxtts": "v"}
 
 
@@ -91,18 +95,18 @@ def test_silero_matches_a_mac(corpus, precision):
     assert errors.max() < 0.06
 
 
-def test_basic_pitch_matches_its_onnx_twin(corpus):
+@pytest.mark.parametrize("engine", ["onnxruntime", "fused"])
+def test_basic_pitch_matches_its_onnx_twin(corpus, engine):
     seconds = np.arange(43844) / 22050
     chord = sum(np.sin(2 * np.pi * hertz * seconds) for hertz in (220, 277.2, 329.6)) / 4
-    audio = (chord + np.random.default_rng(0).normal(0, 0.01, chord.shape)).astype("f4")
+    # The model takes logarithms. With nearly silent bins, even two builds of the twin disagree.
+    audio = (chord + np.random.default_rng(0).normal(0, 0.3, chord.shape)).astype("f4")
     audio = audio.reshape(1, -1, 1)
-    # The logarithm of quiet bins is touchy: optimising the twin alone moves it by 1.3e-4.
-    as_written = onnxruntime.SessionOptions()
-    as_written.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    twin = onnxruntime.InferenceSession(corpus / "basic-pitch/nmp.onnx", as_written)
+    twin = onnxruntime.InferenceSession(corpus / "basic-pitch/nmp.onnx")
     names = [f"StatefulPartitionedCall:{i}" for i in range(3)]
     expected = twin.run(names, {twin.get_inputs()[0].name: audio})
-    actual = offchip.load(corpus / "basic-pitch/nmp.mlpackage").predict({"input_2": audio})
+    model = offchip.load(corpus / "basic-pitch/nmp.mlpackage", engine=engine)
+    actual = model.predict({"input_2": audio})
     for ours, theirs in zip(actual.values(), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
