@@ -1,6 +1,8 @@
 """The cost of tracing every op of a model, beside a plain "declared" run.
 
-python benchmarks/tracing.py luxtts.mlmodelc
+    python benchmarks/tracing.py luxtts.mlmodelc
+
+The model must have no states.
 """
 
 import statistics
@@ -17,9 +19,9 @@ from offchip.locate import locate
 from offchip.samples import made_up
 
 
-def timed(function):
+def timed(function, *arguments):
     start = time.perf_counter()
-    result = function()
+    result = function(*arguments)
     return result, time.perf_counter() - start
 
 
@@ -31,12 +33,10 @@ def main(path: Path) -> None:
     print(f"trace       {tracing:6.1f} s  {len(traced.steps):,} results, lowering included")
     print(f"peak memory {_peak_memory() / 1e9:6.1f} GB")
 
-    options = {"precision": "declared", "engine": "onnxruntime", "cache": False}
-    model, loading = timed(lambda: offchip.load(path, **options))
-    calls = [timed(lambda: model.predict(inputs, model.make_state()))[1] for _ in range(3)]
-    call, whole = statistics.median(calls), loading + calls[0]
-    print(f"one call    {call:6.1f} s  the trace takes {tracing / call:.1f} times that")
-    print(f"load + call {whole:6.1f} s  the trace takes {tracing / whole:.1f} times that")
+    for engine in ("onnxruntime", "fused"):
+        model = offchip.load(path, precision="declared", engine=engine, cache=False)
+        call = statistics.median(timed(model.predict, inputs)[1] for _ in range(3))
+        print(f"{engine:11} {call:6.1f} s a call; the trace takes {tracing / call:.1f} times that")
 
 
 if __name__ == "__main__":

@@ -143,15 +143,6 @@ def test_a_shared_weight_stays_shared():
     assert len(g.finish().graph.initializers) == 1
 
 
-@pytest.mark.parametrize("flexible", [(), (1,)])
-def test_heads_are_multiplied_without_their_unit_batch(flexible):
-    def build(g, q, k):
-        return g.MatMul(g.Transpose(q, perm=[0, 2, 1, 3]), g.Transpose(k, perm=[0, 2, 3, 1]))
-
-    ops = rewritten(build, normal(1, 5, 3, 4), normal(1, 7, 3, 4), flexible=flexible)
-    assert ops["Squeeze"] == 2
-
-
 def test_padding_names_its_axes_between_transposes():
     def build(g, x):
         padded = g.Pad(g.Transpose(x, perm=[2, 0, 1]), [1, 2, 3, 0], 0, [2, 0])

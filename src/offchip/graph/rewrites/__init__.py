@@ -5,7 +5,7 @@ import onnx_ir as ir
 from offchip.graph.rewrites import (
     convolutions,
     engine_faults,
-    slow_kernels,
+    nan_guards,
     softplus,
     split_kernels,
     summed_products,
@@ -18,9 +18,8 @@ GENERAL = [*views.RULES, *split_kernels.RULES, *summed_products.RULES]
 FOR_CPU = [
     convolutions.as_2d,
     convolutions.activation_in_2d,
-    slow_kernels.product_without_unit_batch,
     softplus.through_sigmoid,
-    slow_kernels.replace_nan_only_if_any,
+    nan_guards.replace_nan_only_if_any,
 ]
 
 

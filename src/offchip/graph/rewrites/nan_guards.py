@@ -1,29 +1,11 @@
-"""Ways around the ops that ONNX Runtime computes one element at a time."""
+"""ONNX Runtime selects one element at a time, and attention guards against NaN by selecting."""
 
 import numpy as np
 import onnx_ir as ir
 
 from offchip.graph.builder import Builder
-from offchip.graph.rewrites.rules import operands, producer, result, rule, sole_producer
-from offchip.graph.rewrites.views import permutation
+from offchip.graph.rewrites.rules import operands, producer, result, rule
 from offchip.graph.value import SMALL, Value
-
-
-@rule("MatMul")
-def product_without_unit_batch(g: Builder, node: ir.Node) -> Value | None:
-    """A product reads heads out of [steps, heads, width] in place, if no batch axis is in front."""
-    if any(x.rank != 4 or x.dims[0] != 1 for x in operands(node)):
-        return None
-    if not any(sole_producer(x, "Transpose") for x in operands(node)):
-        return None
-
-    def unbatched(x: Value) -> Value:
-        transpose = sole_producer(x, "Transpose")
-        if not transpose or (order := permutation(transpose))[0] != 0:
-            return g.Squeeze(x, [0])
-        return g.Transpose(g.Squeeze(operands(transpose)[0], [0]), perm=[a - 1 for a in order[1:]])
-
-    return g.Unsqueeze(g.MatMul(*map(unbatched, operands(node))), [0])
 
 
 @rule("Where")
