@@ -99,13 +99,12 @@ def test_a_summed_product_becomes_a_matrix_product(a, b, axes, products, keepdim
 
 
 @pytest.mark.parametrize(("one", "found"), [(1.0, 1), (1.0001, 0)])
-@pytest.mark.parametrize(("passes", "op"), [(simplify, "Softplus"), (for_cpu, "Sigmoid")])
-def test_softplus_is_recognised_by_exact_constants(one, found, passes, op):
+def test_softplus_is_recognised_by_exact_constants(one, found):
     def build(g, x):
         return g.Relu(x) + g.Log(g.Exp(g.Abs(x) * -1) + one)
 
     x = np.float32([-np.inf, -200, -20, -1, 0, 0.5, 20, 200, np.inf, np.nan])
-    assert rewritten(build, x, passes=passes)[op] == found
+    assert rewritten(build, x, passes=simplify)["Softplus"] == found
 
 
 @pytest.mark.parametrize("flexible", [(), (0, 2)])

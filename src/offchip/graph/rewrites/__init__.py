@@ -15,12 +15,7 @@ from offchip.graph.rewrites.rules import rewrite
 
 # These save work on any runtime.
 GENERAL = [*views.RULES, *split_kernels.RULES, *summed_products.RULES]
-FOR_CPU = [
-    convolutions.as_2d,
-    convolutions.activation_in_2d,
-    softplus.through_sigmoid,
-    nan_guards.replace_nan_only_if_any,
-]
+FOR_CPU = [convolutions.as_2d, convolutions.activation_in_2d, nan_guards.replace_nan_only_if_any]
 
 
 def tidy(model: ir.Model) -> None:

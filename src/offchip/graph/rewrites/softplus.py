@@ -9,24 +9,12 @@ from offchip.graph.value import Value
 
 @rule("Add")
 def as_one_op(g: Builder, node: ir.Node) -> Value | None:
-    x = _spelled_out(node)
-    return x and g.Softplus(x)
-
-
-@rule("Add")
-def through_sigmoid(g: Builder, node: ir.Node) -> Value | None:
-    """ONNX Runtime's own Softplus is several times slower than these five ops."""
-    x = _spelled_out(node)
-    return x and g.Relu(x) - g.Log(g.Sigmoid(g.Abs(x)))
-
-
-def _spelled_out(add: ir.Node) -> Value | None:
-    for ramp, bump in (operands(add), operands(add)[::-1]):
+    for ramp, bump in (operands(node), operands(node)[::-1]):
         x = _argument(ramp, "Relu")
         exponent = _argument(_beside(1, _argument(bump, "Log"), "Add"), "Exp")
         magnitude = _argument(exponent, "Neg") or _beside(-1, exponent, "Mul")
         if x is not None and _argument(magnitude, "Abs") is x:
-            return x
+            return g.Softplus(x)
     return None
 
 
