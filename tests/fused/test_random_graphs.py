@@ -12,7 +12,7 @@ from offchip.engines.fused import native
 
 SIZES = (1, 2, 3, 5, 7, 8, 12, 16, 17, 33, 50, 67)
 MOST_ELEMENTS = 40_000
-LENGTHS = (13, 4, 37, 130)
+LENGTHS = ({"m": 13, "n": 6}, {"m": 4, "n": 11}, {"m": 37, "n": 1})
 FAR = 2**62
 
 
@@ -182,10 +182,11 @@ def check(graphs, seed):
     r, rng = random.Random(seed), np.random.default_rng(seed)
     dims = [r.choice(SIZES[:9]) for _ in range(r.randint(2, 4))]
     if flexible := seed % 3 == 0:
-        dims[r.randrange(len(dims))] = "length"
+        for axis, name in zip(r.sample(range(len(dims)), 2), "mn"[: 1 + seed % 2], strict=False):
+            dims[axis] = name
     feeds = [
-        [rng.standard_normal([n if d == "length" else d for d in dims], np.float32) for _ in "ab"]
-        for n in LENGTHS[: 3 if flexible else 1]
+        [rng.standard_normal([sizes.get(d, d) for d in dims], np.float32) for _ in "ab"]
+        for sizes in LENGTHS[: 3 if flexible else 1]
     ]
     graphs.compare(
         lambda g, *xs: Maker(g, seed).grow(xs, 10), *feeds, dims=[dims] * 2, tolerance=1e-4

@@ -121,7 +121,10 @@ def transposed_convolution(s: Schedule, node: Node) -> Tensor:
     total = Tensor.empty((batch, groups * each, *space), FLOAT, _channels_last(2 + n))
     start = _per_channel(s, node[2], n) if node.has(2) else Tensor((), number(0.0, FLOAT))
     s.write(total, s.broadcast(start, total)[0])
-    _add_shares(s, s.reshape(total, (batch, groups, each, *space)), shares, g)
+    # It is written to, so it must be a view: a reshape may copy.
+    grouped = [(batch, 0, 1), (groups, 1, each), (each, 1, 1)]
+    grouped += [(size, axis, 1) for axis, size in enumerate(space, 2)]
+    _add_shares(s, total.reindexed(grouped), shares, g)
     for axis, (before, after) in enumerate(g.pads, 2):
         left_over = total.shape[axis] - before - after
         s.require(sizes.at_most(0, left_over), "its padding leaves a size of {}", left_over)
