@@ -111,3 +111,29 @@ def test_layers_share_kernels_and_memory(graphs, normal):
     program = graphs.compare(body, [normal(20, 64)])._program
     assert (len(program.calls), len({call.kernel for call in program.calls})) == (12, 1)
     assert len(program.slots) == 2
+
+
+@pytest.mark.parametrize("groups", [1, 2, 4])
+def test_a_transposed_convolution_of_flexible_height_and_width(graphs, normal, groups):
+    weight = normal(4, 4 // groups, 4, 3)
+    graphs.compare(
+        lambda g, x: g.ConvTranspose(x, weight, np.arange(4.0), group=groups, strides=[2, 2]),
+        *([normal(1, 4, *size)] for size in [(5, 3), (1, 1)]),
+        dims=[[1, 4, "h", "w"]],
+    )
+
+
+def test_a_scatter_adds_up_under_a_broadcast_index(graphs):
+    def body(g, x, at, updates):
+        return g.ScatterElements(x, g.Expand(at, [2, 5]), updates, axis=1, reduction="add")
+
+    inputs = [np.ones((2, 3), "f4"), np.int64([[1], [2]]), np.arange(10, dtype="f4").reshape(2, 5)]
+    assert graphs.engine(body, inputs).run(inputs)[0].tolist() == [[1, 11, 1], [1, 1, 36]]
+
+
+@pytest.mark.parametrize("dims", [[2**18 + 5, 8], ["n", 8]])
+def test_long_sums_stay_accurate(graphs, dims):
+    x = np.full((2**18 + 5, 8), 0.1, np.float32)
+    engine = graphs.engine(lambda g, x: [g.ReduceMean(x, [0]), g.ReduceMean(x)], [x], [dims])
+    for mean in engine.run([x]):
+        np.testing.assert_allclose(mean, 0.1, rtol=1e-5)

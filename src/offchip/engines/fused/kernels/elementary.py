@@ -89,7 +89,7 @@ def power(x: Reg, y: Reg) -> Reg:
     whole, even = (z.equals(z.intrinsic("floor")) for z in (y, y * 0.5))
     signed = (whole & ~even).select(size.intrinsic("copysign", x), size)
     result = ((x < 0) & (x > -math.inf) & ~whole).select(math.nan, signed)
-    return (y.equals(0) | x.equals(1) | (x.equals(-1) & even)).select(1, result)
+    return (y.equals(0) | x.equals(1) | (x.equals(-1) & whole & even)).select(1, result)
 
 
 def _exp_parts(x: Reg) -> tuple[Reg, Reg]:

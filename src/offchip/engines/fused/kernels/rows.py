@@ -6,25 +6,17 @@ leaves in scratch memory whatever later passes need, so that nothing is computed
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from offchip.engines.fused.kernels.emit import BITS, Reg, Variable
+from offchip.engines.fused.kernels.emit import BITS, Reg
 from offchip.engines.fused.kernels.kernel import Kernel, item_bytes
 from offchip.engines.fused.kernels.pointwise import FUNCTIONS, KINDS, cast
-from offchip.engines.fused.sizes import Shape, Size
+from offchip.engines.fused.kernels.totals import Total
+from offchip.engines.fused.sizes import Shape, Size, bounds, count
 from offchip.engines.fused.tensors import Expr, View, walk
 
-_COMBINE: dict[str, Callable[[Reg, Reg], Reg]] = {
-    "Add": Reg.__add__,
-    "Mul": Reg.__mul__,
-    "Max": Reg.at_least,  # these two skip NaN, which saves two instructions of three
-    "Min": Reg.at_most,
-}
 _IN_MEMORY = KINDS | {"float16": "half", "bfloat16": "i16", "bool": "i8"}
 
 
@@ -50,9 +42,11 @@ class Row:
         self._starts = {node.view: start(node.view) for node in self._nodes if node.view}
         self._varying: set[Expr] = set()
         self._windowed: set[Expr] = set()
+        scattered = {x.view.buffer for x in roots if x.op == "store" and x.view and x.view.picks}
         for node in self._nodes:
             view = node.view
             moves = node.op == "product" or (view is not None and view.strides[-1] != 0)
+            moves |= view is not None and view.buffer in scattered  # each store may change it
             if node.op != "across" and (moves or self._varying.intersection(node.args)):
                 self._varying.add(node)
             slides = view is not None and any(stride != 0 for stride in view.window)
@@ -70,7 +64,7 @@ class Row:
                 self._fixed[node] = self._across(node, length, lanes, whole)
             elif node not in self._varying | self._windowed and node.op != "store":
                 self._once(node)
-        along = [x for x in self._roots if x in self._varying or (x.view and x.view.picks)]
+        along = [x for x in self._roots if x in self._varying]
         for root in self._roots:
             if root not in along:
                 self._once(root)
@@ -97,8 +91,8 @@ class Row:
                 yield Cursor(full, lanes, first_lanes(length - full, lanes), dict(self._fixed))
 
     def _across(self, node: Expr, length: Reg, lanes: int, whole: Size) -> Reg:
-        combine, (operand,) = _COMBINE[node.detail], node.args
-        total = Variable(self._neutral(node).spread(lanes))
+        (operand,) = node.args
+        total = Total(self._k, node, lanes, bounds(whole)[1] / lanes)
         fresh = self._still_to_compute(operand)
         needed = {arg for x in self._nodes if x not in fresh and x is not node for arg in x.args}
         rows = {
@@ -107,23 +101,13 @@ class Row:
             if x in fresh and x in needed and x.args and x not in self._windowed
         }
         for at in self._vectors(length, lanes, whole):
-            before = total.get()
-            after = combine(before, self.value(operand, at))
-            total.set(at.mask.select(after, before) if at.mask else after)
+            total.include(self.value(operand, at), at.mask)
             for x, row in rows.items():
                 value = self.value(x, at).spread(lanes)
                 value = value.to("i8") if value.kind == "i1" else value
                 (row + at.column * (BITS[value.kind] // 8)).store(value)
         self._kept |= rows
-        result = total.get()
-        while result.lanes > 1:
-            half = result.lanes // 2
-            result = (
-                combine(result.shuffled(range(half)), result.shuffled(range(half, 2 * half)))
-                if half > 1
-                else combine(result.lane(0), result.lane(1))
-            )
-        return result
+        return total.of_all_lanes()
 
     def _still_to_compute(self, root: Expr) -> set[Expr]:
         found, pending = set[Expr](), [root]
@@ -160,22 +144,16 @@ class Row:
 
     def _fold(self, node: Expr, at: Cursor) -> Reg:
         (operand,) = node.args
-        total = Variable(self._neutral(node).spread(at.lanes if node in self._varying else 1))
+        lanes = at.lanes if node in self._varying else 1
+        total = Total(self._k, node, lanes, bounds(count(self._window))[1])
         with ExitStack() as loops:
             taps = [loops.enter_context(self._k.loop(0, self._k.size(n))) for n in self._window]
             inside = replace(at, values=dict(at.values), taps=tuple(taps))
-            if (node.detail, operand.op) == ("Add", "Mul") and node.dtype.kind == "f":
-                a, b = (self.value(arg, inside) for arg in operand.args)
-                total.set(a.fma(b, total.get()))
+            if total.sums_floats and operand.op == "Mul":
+                total.include_product(*(self.value(arg, inside) for arg in operand.args))
             else:
-                total.set(_COMBINE[node.detail](total.get(), self.value(operand, inside)))
-        return total.get()
-
-    def _neutral(self, node: Expr) -> Reg:
-        limits = np.iinfo(node.dtype) if node.dtype.kind in "iu" else None
-        low, high = (limits.min, limits.max) if limits else (-math.inf, math.inf)
-        value = {"Add": 0, "Mul": 1, "Max": low, "Min": high}[node.detail]
-        return self._k.constant(KINDS[node.dtype.name], value)
+                total.include(self.value(operand, inside))
+        return total.by_lane()
 
     def _load(self, node: Expr, indices: Sequence[Reg], at: Cursor) -> Reg:
         assert node.view
