@@ -113,3 +113,15 @@ def test_a_stream_overwrites_only_its_own_arrays(bundle):
 def test_the_profile_names_source_ops(bundle, normal):
     (cost,) = offchip.load(bundle(LARGE))._profile({"x": normal(400, 400)}, 2)
     assert cost.origin[:2] == ("matmul", "p") and cost.seconds > 0
+
+
+def test_a_mismatch_that_follows_from_a_broken_assumption_is_no_error(bundle, normal):
+    body = (
+        "tensor<fp32, [?]> twice = concat("
+        "values = (a, a), axis = int32(0), interleave = bool(false));\n"
+        "tensor<fp32, [?]> total = add(x = twice, y = b);\n"
+        f"tensor<fp32, []> z = matmul(x = total, y = {literal([1.0] * 4)});"
+    )
+    text = program("tensor<fp32, [?]> a, tensor<fp32, [?]> b", body, "z")
+    model = offchip.load(bundle(text), engine="fused")
+    assert model.predict({"a": [1, 2], "b": [10]})["z"] == 46

@@ -46,6 +46,7 @@ def translate(graph: ir.Graph, ranges: Ranges, target: Target, fast: bool) -> Tr
             attempt.run(ranges)
             return attempt
         except Equated as found:
+            learned.conditions = attempt.schedule.conditions  # a mismatch may follow from these
             learned.equate(*found.args)
         except _ElementsNeeded as found:
             learned.read |= found.args[0]
@@ -82,7 +83,7 @@ class Translation:
         named: dict[str, Size] = {}
         for position, value in enumerate(self.graph.inputs):
             self._take(position, _checked(value), ranges.get(value.name or "", ()), named)
-        s.conditions += self._learned.conditions
+        s.conditions = list(dict.fromkeys(s.conditions + self._learned.conditions))
         last = s.origin
         for node in self.graph:
             s.origin = origin_of(node) or Origin(node.op_type, node.name or "")

@@ -214,6 +214,8 @@ def _mirrored(s: Schedule, x: Tensor, axis: int, width: Size, at_end: int, mode:
         "reflect": (size - 2 if at_end else width, -1, width + 1),
         "wrap": (0 if at_end else size - width, 1, width),
     }[mode]
+    if mode == "wrap":  # it may go round more than once
+        s.assume(at_most(least, size))
     s.require(at_most(least, size), "an axis of size {} is too short to pad by {}", size, width)
     return x.sliced(axis, first, width, step)
 
