@@ -78,6 +78,11 @@ def test_cast_that_changes_an_integer(faults, bundle, source, target, value, sev
     assert found == ([(severity, "integer-cast", "y")] if severity else [])
 
 
+def test_an_overflow_is_not_also_a_changed_integer(faults, bundle):
+    path = bundle(f"{F} x", f'{H} y = cast(x = x, dtype = string("fp16"))')
+    assert faults(path, x=[0, 0, -1e9, -1e9]) == [("error", "overflow", "y")]
+
+
 def test_a_count_that_is_worked_out_in_fp16(ask, bundle):
     path = bundle(
         f"{H} x", f"{H} a = add(x = x, y = {ONE})", f'{I} y = cast(x = a, dtype = string("int32"))'

@@ -29,11 +29,49 @@ FLAG = "tensor<bool, [4]> flag = greater(x = x, y = fp16(0x0p+0))"
         ([f"{H} m = add(x = x, y = big)", f"{H} y = mul(x = m, y = fp16(0x1p-1))"], "note"),
         ([f"{H} m = add(x = x, y = big)", f"{H} y = add(x = m, y = big)"], "note"),
         ([f"{H} m = maximum(x = x, y = big)", f"{H} y = mul(x = m, y = x)"], "note"),
+        (
+            [
+                f"{H} m = add(x = x, y = big)",
+                f"{H} ones = fill_like(ref_tensor = m, value = fp16(0x1p+0))",
+                f"{H} y = mul(x = ones, y = x)",
+            ],
+            "note",
+        ),
+        (
+            [
+                f"{H} m = add(x = x, y = big)",
+                'tensor<bool, [4]> flag = cast(x = m, dtype = string("bool"))',
+                f'{H} ones = cast(x = flag, dtype = string("fp16"))',
+                f"{H} y = mul(x = ones, y = x)",
+            ],
+            "note",
+        ),
     ],
 )
 def test_infinite_constant(ask, bundle, ops, severity):
     findings = ask("check", bundle(f"{H} x", MINUS_INF, *ops))["findings"]
     assert [f["severity"] for f in findings if f["code"] == "infinite-constant"] == [severity]
+
+
+def test_a_mask_over_a_whole_row_is_not_harmless(faults, bundle):
+    ops = MINUS_INF, FLAG, f"{H} m = select(cond = flag, a = x, b = big)", f"{H} y = softmax(x = m)"
+    path = bundle(f"{H} x", *ops)
+    assert faults(path, x=[1, -1, -1, -1]) == []
+    assert faults(path, x=[-1, -1, -1, -1]) == [
+        ("error", "infinite-constant", "m"),
+        ("error", "not-a-number", "y"),
+    ]
+
+
+def test_every_function_is_checked(ask, bundle):
+    path = bundle(f"{H} x", f"{H} y = tanh(x = x)")
+    other = f"func other<ios18>({H} x) {{\n{H} y = mul(x = x, y = fp16(inf));\n}} -> (y);\n"
+    text = (path / "model.mil").read_text()
+    (path / "model.mil").write_text(text.replace("func main", other + "func main"))
+    (finding,) = ask("check", path)["findings"]
+    assert (finding["severity"], finding["code"]) == ("error", "infinite-constant")
+    assert "function 'other'" in finding["message"]
+    assert ask("check", path, "--function", "main")["passed"]
 
 
 def test_an_infinite_weight_in_a_file(faults, tmp_path):
@@ -66,12 +104,13 @@ def test_repeats_are_grouped_and_codes_ignored(ask, command, bundle):
     assert command("check", path, "--ignore", "infinite-constant")[0] == 0
 
 
-def ranged(low, usual, high):
+def ranged(low, usual, high, names="x"):
     shapes = "dict<string, tensor<int32, [?]>>"
     ranges = "dict<string, list<tensor<int32, [2]>, ?>>"
     kind = f"tuple<tuple<string, {shapes}>, tuple<string, {ranges}>>"
-    default = f'("DefaultShapes", {{{{"x", [{usual}]}}}})'
-    value = f'({default}, ("RangeDims", {{{{"x", [[{low}, {high}]]}}}}))'
+    defaults = ", ".join(f'{{"{name}", [{usual}]}}' for name in names)
+    bounds = ", ".join(f'{{"{name}", [[{low}, {high}]]}}' for name in names)
+    value = f'(("DefaultShapes", {{{defaults}}}), ("RangeDims", {{{bounds}}}))'
     return f"[FlexibleShapeInformation = {kind}({value})]"
 
 
@@ -103,6 +142,27 @@ def test_failure_at_a_bound(ask, bundle, ops, bounds, at):
 
 def test_no_failure_within_bounds(faults, bundle):
     assert faults(bundle("tensor<fp32, [?]> x", *LOOKUP, attributes=ranged(1, 8, 31))) == []
+
+
+def test_sizes_that_may_be_tied_are_no_error(faults, bundle):
+    """As a cache and its mask: the model is sound where `m` is one longer than `x`."""
+    vector, limits = "tensor<fp32, [?]>", ranged(1, 1, 64, "xm")
+    longer = f"{vector} c = concat(values = (x, {literal([1.0])}), axis = int32(0))"
+    inputs = f"{vector} x, {vector} m"
+    path = bundle(inputs, longer, f"{vector} y = add(x = c, y = m)", attributes=limits)
+    assert faults(path) == [("warning", "shape-failure", "y")]
+    path = bundle(inputs, *LOOKUP, attributes=limits)  # which `m` has no part in
+    assert faults(path) == [("error", "shape-failure", "y")]
+
+
+def test_a_shape_past_our_own_limit_is_no_error(ask, bundle):
+    column = f"tensor<fp32, [?, 1]> c = expand_dims(x = x, axes = {literal([1])})"
+    outer = "tensor<fp32, [?, ?]> y = mul(x = c, y = x)"
+    document = ask(
+        "check", bundle("tensor<fp32, [?]> x", column, outer, attributes=ranged(1, 8, 10**5))
+    )
+    assert document["passed"]
+    assert "not-checked" in [finding["code"] for finding in document["findings"]]
 
 
 def test_failure_at_one_enumerated_shape(ask, tmp_path):

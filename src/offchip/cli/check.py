@@ -131,6 +131,8 @@ def _check_coreml(path: Path, request: _Request, suggest: bool, report: Report) 
         console.status("")
     elif request.inputs:
         console.warn("the model cannot run, so its inputs were not used.")
+    if source and request.function is None:
+        run.check_other_functions(source, report)
 
 
 def _check_ryzen(path: Path, request: _Request, for_page: bool, report: Report) -> None:

@@ -1,15 +1,18 @@
 """Constants that are infinite or NaN. coremltools makes one of any float32 over 1e38."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from offchip.checks.coreml.sites import Site, Tensor, is_constant
 from offchip.checks.findings import Finding, Severity
+from offchip.checks.steps import Step, Trace
 from offchip.coreml.program import Blob, Literal, Operation, TensorType
 from offchip.coreml.walk import literals
 from offchip.coreml.weights import Weights
+from offchip.origin import Origin
 from offchip.spec import Array
 
 # These hand an infinity on. Those that choose among elements may also drop it.
@@ -18,10 +21,9 @@ _CARRY |= {"reshape_like", "stack", "tile", "transpose", "reverse", "add", "sub"
 _CHOOSE = {"select", "pad", "band_part", "gather", "slice_by_index", "slice_by_size", "split"}
 _PRODUCTS = {"conv", "conv_transpose", "einsum", "linear", "matmul"}
 _UNDEFINED = {"batch_norm", "cos", "instance_norm", "l2_norm", "layer_norm", "mod", "sin", "tan"}
-_REMEDY = (
-    "Use a constant that fp16 can hold, such as -1e4 for a mask, and convert again. "
-    "Or apply the mask with a select (torch.where, masked_fill)."
-)
+_ONLY_FOR_SHAPE = {"ref_tensor", "ref_tensors"}
+_USE_FINITE = "Use a constant that fp16 can hold, such as -1e4 for a mask, and convert again."
+_REMEDY = f"{_USE_FINITE} Or apply the mask with a select (torch.where, masked_fill)."
 
 
 class _Infinity(NamedTuple):
@@ -57,7 +59,8 @@ def infinite_constants(program: Sequence[Site], weights: Weights) -> Iterator[Fi
                 return _among([read(x.literal)], x.name)
             return carried.get(x.producer)
 
-        held = {role: i for role, xs in site.arguments.items() for x in xs if (i := infinity(x))}
+        used = {role: xs for role, xs in site.arguments.items() if role not in _ONLY_FOR_SHAPE}
+        held = {role: i for role, xs in used.items() for x in xs if (i := infinity(x))}
         first = next(iter(held.values()), None)
         if is_constant(site.operation):
             if first := first or _among(
@@ -75,12 +78,35 @@ def infinite_constants(program: Sequence[Site], weights: Weights) -> Iterator[Fi
             continue
         note = f"A constant holds {' and '.join(sorted(first.values))}, which does no harm here."
         harmless.setdefault(first.constant, site.finding("infinite-constant", "note", note, None))
-        if site.kind in _CARRY | _CHOOSE:
+        if site.kind in _CARRY | _CHOOSE and _gives_floats(site):
             values = frozenset().union(*(_signed(site, role, i, read) for role, i in held.items()))
             surely = first.surely and site.kind in _CARRY
             if values:
                 carried[site.operation] = _Infinity(values, first.constant, surely)
     yield from (finding for name, finding in harmless.items() if name not in harmful)
+
+
+def blame_constants(findings: Sequence[Finding], declared: Trace) -> list[Finding]:
+    """A run may show that an infinity was not harmless, as when a mask covers a whole row."""
+    roots = {finding.op for finding in findings if finding.code == "not-a-number"}
+    spoils: dict[Step, Origin] = {}  # the op that makes NaN of each step's infinities
+    for step in reversed(declared.steps):
+        if step.origin in roots:
+            spoils[step] = step.origin
+        if step in spoils:
+            spoils |= {x: spoils[step] for x in step.operands if x.reading.infinities}
+    victims = {step.origin: root for step, root in spoils.items()}
+
+    def judged(finding: Finding) -> Finding:
+        is_note = (finding.code, finding.severity) == ("infinite-constant", "note")
+        if not (is_note and finding.op and finding.op in victims):
+            return finding
+        message = (
+            f"A constant is infinite, and on these inputs {victims[finding.op]} makes NaN of it."
+        )
+        return replace(finding, severity="error", message=message, remedy=_USE_FINITE)
+
+    return list(map(judged, findings))
 
 
 _Reader = Callable[[Literal], Array | None]
@@ -93,6 +119,8 @@ def _among(arrays: Sequence[Array | None], name: str) -> _Infinity | None:
 
 
 def _cause_of_nan(site: Site, held: dict[str, _Infinity], read: _Reader) -> str | None:
+    if not _gives_floats(site):  # a comparison, or a cast to bool
+        return None
     if any("NaN" in infinity.values for infinity in held.values()):
         return None if site.kind in _CHOOSE else "it spreads from here"
     if site.kind in _PRODUCTS:
@@ -126,6 +154,10 @@ def _other(site: Site, role: str, read: _Reader) -> Array | None:
     """The other operand of a binary op, if it is constant."""
     other = site.argument("y" if role == "x" else "x")
     return read(other.literal) if other and other.literal else None
+
+
+def _gives_floats(site: Site) -> bool:
+    return any(str(y.dtype).startswith(("fp", "bf")) for y in site.results)
 
 
 def _may_be_zero(factor: Array | None) -> bool:

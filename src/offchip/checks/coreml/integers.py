@@ -39,7 +39,7 @@ def stray_indices(trace: Trace) -> Iterator[Finding]:
 
 def _change(cast: Pair, source: Step, unrounded: Reading) -> tuple[Severity, str] | None:
     target, given, result = str(cast.actual.dtype), source.reading, cast.actual.reading
-    if given.non_finite:  # the fault lies earlier
+    if given.non_finite or result.non_finite:  # which is reported as an overflow
         return None
     if _is_integer(target):
         limits = np.iinfo(DTYPES[target])
@@ -63,7 +63,7 @@ def _change(cast: Pair, source: Step, unrounded: Reading) -> tuple[Severity, str
 
 
 def _example(before: Reading, after: Reading) -> str | None:
-    if not (before.whole and after.whole) or after.non_finite:
+    if not (before.whole and after.whole):
         return None
     changed = np.flatnonzero(before.sketch != after.sketch)
     if not changed.size:

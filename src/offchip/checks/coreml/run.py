@@ -1,11 +1,12 @@
 """All the checks of one Core ML model, in order."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from offchip.checks.closeness import USUAL
 from offchip.checks.coreml import damage, description, integers, neural_engine
-from offchip.checks.coreml.constants import infinite_constants
+from offchip.checks.coreml.constants import blame_constants, infinite_constants
 from offchip.checks.coreml.neural_engine_numerics import reported_faults
 from offchip.checks.coreml.shapes import try_shapes
 from offchip.checks.coreml.sites import sites
@@ -68,6 +69,19 @@ def check_program(source: CoreMLSource, report: Report) -> bool:
     return bool(surveys)
 
 
+def check_other_functions(source: CoreMLSource, report: Report) -> None:
+    """The errors and warnings that need no inputs. The rest of a report is of one function."""
+    for name in source.model.interfaces:
+        if name != source.function.name:
+            own = Report()
+            check_program(CoreMLSource(source.model, name, random_weights=True), own)
+            report.findings += [
+                replace(finding, message=f"In function {name!r}: {finding.message}")
+                for finding in own.findings
+                if finding.severity != "note"
+            ]
+
+
 def check_run(
     source: CoreMLSource, feed: Feed, report: Report, suggest: Callable[[int], None] | None = None
 ) -> None:
@@ -75,6 +89,7 @@ def check_run(
     if (declared := check_numerics(source, feed, source.model.origin, report)) is None:
         return
     program = list(sites(source.function.body, source.model.origin))
+    report.findings = blame_constants(report.findings, declared)
     report.findings += integers.changed_integers(report.ops)
     report.findings += integers.stray_indices(declared)
     if any(

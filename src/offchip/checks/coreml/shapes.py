@@ -1,12 +1,12 @@
 """Tries a model at every enumerated shape, and at both ends of its ranges."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from offchip.checks.coreml.sites import is_constant
+from offchip.checks.coreml.sites import Site, is_constant, sites
 from offchip.checks.costs import flops_by_op
 from offchip.checks.findings import Finding, Severity
 from offchip.checks.literal import literal_engine, whole_feed
@@ -21,6 +21,7 @@ from offchip.spec import Interface, Spec, show_shape, usual_shape
 
 # Past these, a shape is only worked through the program, and the model is not run at it.
 _MOST_FLOPS, _MOST_ELEMENTS = 500e9, 2**27
+_PAST_OUR_LIMIT = "is past the limit of"
 
 
 @dataclass
@@ -30,10 +31,10 @@ class Survey:
     shapes: dict[tuple[Operation | None, str], tuple[int, ...]] = field(default_factory=dict)
     emptied: list[tuple[Operation, str]] = field(default_factory=list)  # each with its file
     flops: dict[Origin, int] = field(default_factory=dict)
-    latest: tuple[Operation, str] | None = None
+    latest: Operation | None = None
 
     def before(self, scope: Scope, operation: Operation, arguments: dict[str, Any]) -> None:
-        self.latest = operation, scope.file
+        self.latest = operation
 
     def after(self, scope: Scope, operation: Operation) -> None:
         if is_constant(operation):
@@ -58,12 +59,18 @@ def try_shapes(source: CoreMLSource) -> tuple[list[Finding], list[Survey]]:
     findings: list[Finding] = []
     surveys, runnable, budget = [], [], _MOST_FLOPS
     emptied: set[Operation] = set()
+    where = source.model.origin
     for shapes in corners(source.interface):
         survey, at = Survey(), _at(shapes)
         try:
             graph = source.lower("declared", shapes, survey).graph
         except ModelError as error:
-            findings.append(_failure(source, shapes, error, survey.latest))
+            if shapes and _PAST_OUR_LIMIT in str(error):
+                message = f"A tensor is too large for offchip{at}, so that shape was not tried."
+                remedy = "See that the device has the memory for it, or allow only smaller shapes."
+                findings.append(Finding("not-checked", "note", message, where, remedy))
+            else:
+                findings.append(_failure(source, shapes, error, survey.latest))
             continue
         survey.flops = flops_by_op(graph)
         survey.shapes |= {(None, name): shape for name, shape in shapes.items()}
@@ -78,7 +85,7 @@ def try_shapes(source: CoreMLSource) -> tuple[list[Finding], list[Survey]]:
         else:
             message = f"The shapes fit{at}, but the model was too large to run there as well."
             remedy = "Give inputs of that shape with -i."
-            findings.append(Finding("not-checked", "note", message, source.model.origin, remedy))
+            findings.append(Finding("not-checked", "note", message, where, remedy))
     return findings + list(_failed_runs(source, runnable)), surveys
 
 
@@ -123,28 +130,63 @@ def _failure(
     source: CoreMLSource,
     shapes: Shapes,
     error: Exception,
-    latest: tuple[Operation, str] | None,
+    latest: Operation | None,
     doubtful: bool = False,
 ) -> Finding:
-    where, op = source.model.origin, None
-    cause = str(error).removeprefix("the model failed on these inputs: ")
-    if latest and cause.startswith(start := f"{place(latest[1], latest[0])}: "):
-        where, op = place(latest[1], latest[0]), origin(latest[0])
-        cause = cause.removeprefix(start).removeprefix(f"{op.kind} {op.name!r}: ")
+    program = list(sites(source.function.body, source.model.origin))
+    site, cause = _named_in(str(error), program, latest)
+    where = place(site.file, site.operation) if site else source.model.origin
+    op = site.origin if site else None
     if not shapes:
         remedy = "Convert the model again."
         return Finding("invalid-program", "error", f"It cannot run: {cause}", where, remedy, op)
-    limits = {
-        bounds
-        for spec in source.interface.inputs.values()
-        for bounds in spec.ranges
-        if bounds[0] != bounds[1]
-    }
-    # Sizes with different ranges may be tied in a way that the file does not state.
-    severity: Severity = "warning" if doubtful or len(limits) > 1 else "error"
+    tied = _may_be_tied(source.interface, program, site)
+    severity: Severity = "warning" if doubtful or tied else "error"
     message = f"It fails{_at(shapes)}{', on made-up values' if doubtful else ''}: {cause}"
     remedy = "Allow only shapes that work, and convert again. Tracing may have fixed a size."
+    if tied:
+        remedy += " If the inputs' sizes never go together like this, there is no fault."
     return Finding("shape-failure", severity, message, where, remedy, op)
+
+
+def _named_in(
+    message: str, program: Sequence[Site], latest: Operation | None
+) -> tuple[Site | None, str]:
+    """The op that an error of the lowering or of a run starts with, and the rest of its message."""
+    cause = message.removeprefix("the model failed on these inputs: ")
+    for site in program:
+        op = site.origin
+        if site.operation is latest and cause.startswith(start := f"{place(site.file, latest)}: "):
+            return site, cause.removeprefix(start).removeprefix(f"{op.kind} {op.name!r}: ")
+        if cause.startswith(f"{op}: "):
+            return site, cause.removeprefix(f"{op}: ")
+    return None, cause
+
+
+def _may_be_tied(interface: Interface, program: Sequence[Site], failed: Site | None) -> bool:
+    """Whether inputs' sizes may go together in a way that the file does not state.
+
+    A cache and its mask do. Only an op that depends on several inputs can fail for that reason.
+    """
+    ranges = {
+        name: {bounds for bounds in spec.ranges if bounds[0] != bounds[1]}
+        for name, spec in interface.inputs.items()
+    }
+    ranged = frozenset(name for name in ranges if ranges[name])
+    behind: dict[Operation, frozenset[str]] = {}  # the ranged inputs that each op depends on
+    operands = {ranged}
+    for site in program if failed else ():
+        operands = {
+            behind.get(x.producer, ranged) if x.producer else ranged & {x.name}
+            for x in site.operands
+            if not x.is_constant
+        } - {frozenset()}
+        behind[site.operation] = frozenset().union(*operands)
+        if site is failed:
+            break
+    inputs = frozenset().union(*operands)
+    limits = {bounds for name in inputs for bounds in ranges[name]}
+    return len(inputs) > 1 and (len(operands) > 1 or len(limits) > 1)
 
 
 def _empty(operation: Operation, file: str, at: str) -> Finding:
