@@ -25,6 +25,18 @@ class Masked(nn.Module):
         return (x + (x < 0).float() * torch.finfo(torch.float32).min).softmax(-1)
 
 
+class Buffered(nn.Module):
+    """Its mask goes in the weight file, and covers the whole first row."""
+
+    def forward(self, x):
+        return (x + torch.full((8, 32), torch.finfo(torch.float32).min).triu()).softmax(-1)
+
+
+class Compared(nn.Module):
+    def forward(self, x):
+        return torch.where(x + 3000 > 3000, x.cos(), x.sin())
+
+
 class Cancelling(nn.Module):
     def forward(self, x):
         return torch.tanh(((x.sin() + 3000) * 2 - 6000).cos())
@@ -82,8 +94,14 @@ def float32_ops(document):
 
 @pytest.mark.parametrize(
     "module",
-    [Masked(), Cancelling(), *map(Transformer, ("scores", "softmax", "norm"))],
-    ids=["mask", "cancelling", "scores", "softmax", "norm"],
+    [
+        Masked(),
+        Buffered(),
+        Compared(),
+        Cancelling(),
+        *map(Transformer, ("scores", "softmax", "norm")),
+    ],
+    ids=["mask", "buffer", "comparison", "cancelling", "scores", "softmax", "norm"],
 )
 def test_converting_again_removes_the_fault(ask, module):
     x = np.random.default_rng(0).standard_normal((1, 8, 32), np.float32)
@@ -123,6 +141,12 @@ def test_nothing_to_fix_and_no_fix(ask, bundle):
     path = bundle("tensor<fp16, [2]> x", "tensor<fp16, [2]> y = sqrt(x = x)")
     assert ask("check", path, "--suggest-fp32", x=[1, 4])["suggestion"]["ops"] == []
     assert ask("check", path, "--suggest-fp32", x=[1, -4])["suggestion"]["ops"] is None
+
+
+def test_no_selector_widens_an_output(command, ask, bundle):
+    path = bundle("tensor<fp16, [2]> x", "tensor<fp16, [2]> y = mul(x = x, y = x)")
+    assert ask("check", path, "--suggest-fp32", x=[1, 300])["suggestion"]["ops"] is None
+    assert "dtype=np.float32" in command("check", path, "--suggest-fp32", "-i", "300")[1]
 
 
 def test_the_example_from_nan_to_a_fixed_model(command, ask):

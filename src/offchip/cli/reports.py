@@ -82,6 +82,8 @@ def show_check(report: Report, *, had_inputs: bool) -> None:
     if report.neural_engine:
         _show_eligibility(report.neural_engine)
     if report.suggestion:
+        if any(finding.code == "drift" for finding in report.findings):
+            console.show("The search is of the traced step alone, so it cannot cure a drift.")
         _show_suggestion(report.suggestion)
     counts = Counter(group[0].severity for group in groups)
     tally = ", ".join(console.counted(counts[level], level) for level in get_args(Severity))
@@ -115,6 +117,12 @@ def _show_eligibility(found: Eligibility) -> None:
 def _show_suggestion(fix: Suggestion) -> None:
     if fix.ops is None:
         console.show("No choice of ops in float32 makes the outputs right. See the findings above.")
+        if wrong := next((y for y in fix.outputs if y.name and y.fault), None):
+            console.show(f"With every op in float32, {wrong.name!r} still fails: {wrong.fault}.")
+            console.show("A selector does not widen an fp16 input, output or state. Convert with")
+            console.show(
+                "dtype=np.float32 for inputs and outputs, scale a state, and search again."
+            )
     elif not fix.code:
         console.show("No op needs float32: the outputs are within tolerance on these inputs.")
     else:

@@ -4,53 +4,75 @@ A value stays wide only on its way from one kept op to another, or to or from a 
 the model. Every other op still gets it rounded, so an overflow moves on rather than go away.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
-from offchip.coreml.pipeline import STAGE
+from offchip.checks.coreml.constants import stored_values
+from offchip.checks.coreml.sites import Site
 from offchip.coreml.program import Block, Literal, Operand, Operation, TensorType, Type, Variable
 from offchip.coreml.source import CoreMLSource
+from offchip.coreml.suppression import SUPPRESSION
+from offchip.coreml.weights import Weights
+
+Restored = Mapping[Literal, Literal]
 
 WIDE = " in float32"  # ends the name of a kept op's result
 _FLOAT32_MAX = np.finfo(np.float32).max
 _TO_FP16 = Literal(TensorType("string"), np.array("fp16", object))
 
 
-def keeping(source: CoreMLSource, kept: Collection[Operation]) -> CoreMLSource:
+def keeping(source: CoreMLSource, kept: Collection[Operation], finite: Restored) -> CoreMLSource:
     mixed = copy(source)
-    mixed.function = replace(source.function, body=_block(source.function.body, kept, {}))
+    mixed.function = replace(source.function, body=_block(source.function.body, kept, finite, {}))
     return mixed
 
 
-def can_keep(operation: Operation) -> bool:
+def restored_constants(program: Sequence[Site], weights: Weights) -> Restored:
+    """An infinite fp16 constant is taken to have been float32's largest, as masks' mostly were."""
+    files = {x.literal: site.file for site in program for x in site.operands if x.literal}
+    restored = {}
+    for literal, file in files.items():
+        if not (isinstance(kind := literal.type, TensorType) and _is_fp16(kind)):
+            continue
+        if (values := stored_values(literal, weights, file)) is not None and np.isinf(values).any():
+            finite = np.asarray(np.clip(values.astype(np.float32), -_FLOAT32_MAX, _FLOAT32_MAX))
+            restored[literal] = Literal(replace(kind, dtype="fp32"), finite)
+    return restored
+
+
+def can_keep(site: Site) -> bool:
     """Whether it is an fp16 op that a selector is asked about."""
-    passed_over = ("const", "cast", "cond", "while_loop", "list_", "make_list", STAGE)
-    if operation.kind.startswith(passed_over) or "state" in operation.kind:
+    passed_over = ("const", "cast", "cond", "while_loop", "list_", "make_list", "shape")
+    if site.kind.startswith((*passed_over, "classify", SUPPRESSION)) or "state" in site.kind:
         return False
-    return any(_is_fp16(y.type) for y in operation.outputs)
+    return any(_is_fp16(x.type) for x in (*site.operands, *site.results))
 
 
-def _block(block: Block, kept: Collection[Operation], outer: Mapping[str, Operand]) -> Block:
+def _block(
+    block: Block, kept: Collection[Operation], finite: Restored, outer: Mapping[str, Operand]
+) -> Block:
     own = {x.name for x in block.inputs} | {y.name for op in block.operations for y in op.outputs}
     wide = {name: x for name, x in outer.items() if name not in own}  # an fp16 name's wide twin
     operations = []
     for op in block.operations:
         is_widening = op.kind == "cast" and not any(_is_fp16(y.type) for y in op.outputs)
-        new = replace(op, blocks=tuple(_block(inner, kept, wide) for inner in op.blocks))
+        new = replace(op, blocks=tuple(_block(inner, kept, finite, wide) for inner in op.blocks))
         if op in kept or is_widening:
             arguments = {
-                role: tuple(wide.get(x, x) if isinstance(x, str) else _finite(x) for x in group)
+                role: tuple(
+                    wide.get(x, x) if isinstance(x, str) else finite.get(x, x) for x in group
+                )
                 for role, group in op.arguments.items()
             }
             new = replace(new, arguments=arguments)
         if op not in kept:
             operations.append(new)
             if op.outputs and _is_fp16(op.outputs[0].type):
-                if op.kind == "const":
-                    wide[op.outputs[0].name] = _finite(op.attributes["val"], op.outputs[0].name)
+                if op.kind == "const" and op.attributes["val"] in finite:
+                    wide[op.outputs[0].name] = finite[op.attributes["val"]]
                 elif op.kind == "cast" and op.arguments.get("x"):
                     wide[op.outputs[0].name] = op.arguments["x"][0]
             continue
@@ -77,17 +99,6 @@ def _widened(y: Variable) -> Variable:
     if not (isinstance(y.type, TensorType) and _is_fp16(y.type)):
         return y
     return Variable(y.name + WIDE, replace(y.type, dtype="fp32"))
-
-
-def _finite(literal: Literal, name: str | None = None) -> Operand:
-    """An infinite fp16 constant is taken to have been float32's largest, as masks' mostly were."""
-    kind, value = literal.type, literal.value
-    if not (isinstance(kind, TensorType) and _is_fp16(kind) and isinstance(value, np.ndarray)):
-        return name or literal
-    if not np.isinf(value).any():
-        return name or literal
-    restored = np.asarray(np.clip(value.astype(np.float32), -_FLOAT32_MAX, _FLOAT32_MAX))
-    return Literal(replace(kind, dtype="fp32"), restored)
 
 
 def _is_fp16(kind: Type) -> bool:

@@ -9,13 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from offchip.checks.closeness import Difference, Tolerance, difference
-from offchip.checks.coreml.mixed_precision import WIDE, can_keep, keeping
+from offchip.checks.coreml.mixed_precision import WIDE, can_keep, keeping, restored_constants
 from offchip.checks.coreml.sites import Site, converters_name
 from offchip.checks.divergence import paired
 from offchip.checks.literal import Feed, named_results, run_literally, shapes_of
 from offchip.checks.overflow import LARGEST
 from offchip.checks.probes import Reading
-from offchip.checks.steps import Trace
 from offchip.checks.trace import trace
 from offchip.coreml.program import Operation
 from offchip.coreml.source import CoreMLSource
@@ -70,7 +69,7 @@ def suggest_float32(
         count,
         search.outputs(kept),
         _SELECTOR.format(names=names) if kept else None,
-        any(map(_has_infinite_constant, sites)),
+        any(map(search.has_infinite_constant, sites)),
     )
 
 
@@ -83,14 +82,16 @@ class _Search:
         tolerance: Tolerance,
         tried: Callable[[int], None],
     ) -> None:
-        self.sites = {site.operation: site for site in program if can_keep(site.operation)}
+        self.sites = {site.operation: site for site in program if can_keep(site)}
+        self._finite = restored_constants(program, source.model.weights)
         self._source, self._feed, self._tolerance, self._tried = source, feed, tolerance, tried
         self._users: dict[Operation | None, list[Operation]] = {}
         for op, site in self.sites.items():
             for x in site.operands:
                 self._users.setdefault(x.producer, []).append(op)
         self._by_result = {y.name: op for op, site in self.sites.items() for y in site.results}
-        self._right = self._trace(frozenset(self.sites))
+        # Not "declared", which would round an fp16 output or state just as each trial does.
+        self._right = trace(keeping(source, self.sites, self._finite), "float32", feed)
         # An overflow is removed even if the outputs hide it. One below zero may be just a mask.
         self._needed = frozenset(self._around(lambda reading: reading.high > LARGEST["fp16"]))
         self._results: dict[frozenset[Operation], list[Difference]] = {}
@@ -98,7 +99,7 @@ class _Search:
     def outputs(self, kept: frozenset[Operation]) -> list[Difference]:
         if kept not in self._results:
             self._tried(len(kept))
-            model = keeping(self._source, kept).lower("declared", shapes_of(self._feed))
+            model = self._keeping(kept).lower("declared", shapes_of(self._feed))
             try:
                 found = named_results(self._source.interface, run_literally(model, self._feed))
             except InputError as error:  # rounding has spoiled an index or a size
@@ -116,7 +117,7 @@ class _Search:
             return None
         kept, stride = self._needed, 2
         more = self._around(lambda r: r.peak > LARGEST["fp16"] or 0 < r.peak < _LEAST_NORMAL)
-        more |= {op for op, site in self.sites.items() if _has_infinite_constant(site)}
+        more |= {op for op, site in self.sites.items() if self.has_infinite_constant(site)}
         while not self._works(kept):
             if len(kept) == len(self.sites):
                 return None
@@ -136,11 +137,14 @@ class _Search:
                     kept = fewer
         return kept
 
+    def has_infinite_constant(self, site: Site) -> bool:
+        return any(x.literal in self._finite for x in site.operands)
+
     def _works(self, kept: frozenset[Operation]) -> bool:
         return not any(output.fault for output in self.outputs(kept))
 
-    def _trace(self, kept: frozenset[Operation]) -> Trace:
-        return trace(keeping(self._source, kept), "declared", self._feed)
+    def _keeping(self, kept: frozenset[Operation]) -> CoreMLSource:
+        return keeping(self._source, kept, self._finite)
 
     def _around(self, is_out_of_range: Callable[[Reading], bool]) -> set[Operation]:
         """The ops that give such values, and those that take them."""
@@ -154,7 +158,7 @@ class _Search:
     def _worst(self, kept: frozenset[Operation], count: int) -> set[Operation]:
         """The ops at which the error grows most, with the neighbours that round their values."""
         try:
-            mixed = self._trace(kept)
+            mixed = trace(self._keeping(kept), "declared", self._feed)
         except InputError:
             return set()
         pairs = paired(mixed, self._right)
@@ -170,8 +174,3 @@ class _Search:
     def _near(self, op: Operation) -> set[Operation]:
         sources = {x.producer for x in self.sites[op].operands}
         return {op, *self._users.get(op, ()), *(self.sites.keys() & sources)}
-
-
-def _has_infinite_constant(site: Site) -> bool:
-    values = (x.value for x in site.operands if x.dtype == "fp16")
-    return any(value is not None and (abs(value) == math.inf).any() for value in values)
