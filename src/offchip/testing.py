@@ -50,6 +50,8 @@ def assert_close(
     sides = side_of(actual, "actual"), side_of(expected, "expected")
     if inputs is None and not all(isinstance(side, Recorded) for side in sides):
         raise InputError("assert_close needs `inputs` to run a model on.")
+    if not isinstance(inputs, Mapping | None):
+        raise InputError(f"`inputs` must be a dict by name, not a {type(inputs).__name__}.")
     comparison, feed = Comparison(*sides, dict(names or {})), dict(inputs or {})
     outputs = comparison(feed)
     arithmetic = tolerance or arithmetic_among(comparison.arithmetic(), *outputs)

@@ -153,6 +153,53 @@ def test_a_recorded_output_is_never_passed_over(tanh):
         assert_close(tanh, {"y": np.tanh(X), "z": X}, {"x": X})
 
 
+def test_nested_outputs_of_a_program(tanh):
+    def named(x):
+        return {"logits": x.tanh(), "past": ((x, x[:2]), {"key": x})}
+
+    assert_close(tanh, named, {"x": X}, names={"y": "logits"})
+    assert_close(tanh, lambda x: (x, [{"a": x[:1], "b": x.tanh()}]), {"x": X}, names={"y": "2"})
+    with pytest.raises(AssertionError):
+        assert_close(tanh, named, {"x": X}, names={"y": "past.1.key"})
+    with pytest.raises(offchip.InputError, match="no output 'logit'"):
+        assert_close(tanh, named, {"x": X}, names={"y": "logit"})
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+def test_a_module_gets_the_type_of_its_weights(dtype):
+    module = torch.nn.Linear(4, 1, bias=False, dtype=dtype)
+    torch.nn.init.ones_(module.weight)
+    assert_close(module, [X.sum()], {"x": X})
+
+
+def test_a_script_may_print_and_parse_arguments(ask, tanh, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["offchip", "compare"])
+    script = "import argparse\nprint(argparse.ArgumentParser().parse_args())\n"
+    (tmp_path / "source.py").write_text(script + "def f(x):\n    print(x)\n    return x.tanh()\n")
+    assert ask("compare", tanh, "source.py:f", x=X)["passed"]
+
+
+@pytest.mark.parametrize("layout", ["RGB", "BGR", "GRAYSCALE"])
+def test_an_image_output_against_a_tensor(tmp_path, layout):
+    import converted
+    import coremltools as ct
+
+    model = offchip.load(converted.saved(converted.negative(ct.colorlayout[layout]), tmp_path))
+    shape = model.inputs["image"].shape
+    inputs = {"image": np.arange(np.prod(shape), dtype=np.float32).reshape(shape) * 10 + 0.25}
+    assert_close(model, lambda x: 255 - x, inputs)
+    with pytest.raises(AssertionError, match="dB"):
+        assert_close(model, lambda x: 255 - x.flip(1, 2), inputs)
+
+
+def test_a_function_against_the_model_that_it_came_from(ask, tmp_path):
+    import converted
+
+    both = converted.two_functions(tmp_path)
+    assert ask("compare", both, "ones.mlpackage", "--function", "ones")["passed"]
+    assert not ask("compare", "tens.mlpackage", both, "--function", "ones")["passed"]
+
+
 def test_a_stream_against_the_recording_from_a_mac(ask, corpus):
     folder = corpus / "silero-recorded"
     recorded = json.loads((folder / "02_pyannote_sample.json").read_text())
@@ -169,6 +216,10 @@ def test_a_stream_against_the_recording_from_a_mac(ask, corpus):
         (["absent.npz", "-i", "1"], "there is no file"),
         (["source.py:absent"], "defines no 'absent'"),
         (["source.py:broken"], "ZeroDivisionError"),
+        (["source.py:leaves"], "SystemExit"),
+        (["source.py:absent", "-i", "."], "defines no 'absent'"),
+        (["--pair", "y=nothing"], "no output 'nothing'"),
+        (["--function", "nothing"], "no function 'nothing'"),
         (["weights.pt"], "FILE.py:NAME"),
         (["--atol", "-1"], "zero or more"),
         (["--pair", "nothing=y"], "no input or output 'nothing'"),
@@ -176,7 +227,9 @@ def test_a_stream_against_the_recording_from_a_mac(ask, corpus):
     ],
 )
 def test_bad_usage(command, tanh, tmp_path, arguments, cause):
-    (tmp_path / "source.py").write_text("def broken(x):\n    return 1 // 0\n")
+    (tmp_path / "source.py").write_text(
+        "def broken(x):\n    return 1 // 0\ndef leaves(x):\n    raise SystemExit(0)\n"
+    )
     status, out, err = command("compare", tanh, *arguments)
     assert (status, out) == (2, "")
     assert cause in err

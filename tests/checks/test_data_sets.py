@@ -70,6 +70,20 @@ def test_a_bad_sample_does_not_stop_the_rest(ask, square, folder):
     assert not list(Path("out").glob(".*"))
 
 
+def test_a_script_is_run_again_after_a_bad_sample(ask, square, folder):
+    Path("in/notes.txt").write_text("not a sample")
+    Path("f.py").write_text("def f(x, t):\n    return x * x + float(open('weight').read())\n")
+    for weight, failed in ("1", 0), ("50", 6):
+        Path("weight").write_text(weight)
+        assert len(ask("compare", square, "f.py:f", *folder)["failed_samples"]) == failed
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it allows no such name")
+def test_a_sample_cannot_forge_a_line(command, square, folder):
+    Path("in/x\nerror: forged.npy").write_text("not an array")
+    assert len(command("run", square, *folder, "-o", "out")[2].splitlines()) == 1
+
+
 def test_run_resumes(ask, command, square, folder, interrupt):
     interrupt(4)
     assert command("run", square, *folder, "-o", "out")[0] == 130

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from offchip.checks.closeness import Arithmetic, Difference, Tolerance, coarsest, difference
 from offchip.checks.report import Report
 from offchip.checks.sides import Loaded, Outputs, Program, Recorded, Side
@@ -32,13 +34,19 @@ class Comparison:
         from offchip.checks.costs import arithmetic_of
 
         distinct = {side.model._path: side for side in self.models}
-        return coarsest(*(arithmetic_of(side.source()) for side in distinct.values()))
+        specs = (spec for side in self.models for spec in side.model.outputs.values())
+        pixels = ("float16" for spec in specs if spec.image)  # which are rounded no less
+        return coarsest(*pixels, *(arithmetic_of(side.source()) for side in distinct.values()))
 
     def __call__(self, work: Feed | Steps) -> tuple[Outputs, Outputs]:
         first, second = (s.outputs(self._work_for(s, work)) for s in (self.actual, self.expected))
         return first, second
 
     def measure(self, actual: Outputs, expected: Outputs, limits: Tolerance) -> list[Difference]:
+        actual, expected = (
+            _with_images_like(self.actual, actual, expected),
+            _with_images_like(self.expected, expected, actual),
+        )
         return [
             difference(str(b if isinstance(a, int) else a), actual[a], expected[b], limits)
             for a, b in self._matched(actual, expected)
@@ -94,10 +102,9 @@ class Comparison:
 
     def _matched(self, actual: Outputs, expected: Outputs) -> list[tuple[str | int, str | int]]:
         """By name. What is left goes by position if a side has no names, and else by shape."""
-        if unknown := [n for n in self.names if n not in actual and not self._is_input(n)]:
-            raise InputError(f"{self.actual.label} has no input or output {listed(unknown)}.")
-        renamed = {a: self.names.get(a, a) if isinstance(a, str) else a for a in actual}
-        pairs = {a: b for a, b in renamed.items() if b in expected}
+        stated = self._stated(actual, expected)
+        same = {a: a for a in actual if a in expected and a not in stated.values()}
+        pairs = {a: b for a in actual if (b := (same | stated).get(a)) is not None}
         left = [a for a in actual if a not in pairs and self._counts(self.actual, a, actual)]
         right = [b for b in expected if b not in pairs.values()]
         right = [b for b in right if self._counts(self.expected, b, expected)]
@@ -113,8 +120,9 @@ class Comparison:
             [a for a in left if a not in pairs],
             [b for b in right if b not in pairs.values()],
         )
-        # One side may have outputs to spare, unless they were recorded in order to be checked.
-        if not pairs or (right and (left or not isinstance(self.expected, Loaded))):
+        # A model may have outputs to spare, and so may a program once the user has chosen.
+        spares = (Loaded, Program) if stated else Loaded
+        if not pairs or (right and (left or not isinstance(self.expected, spares))):
             raise InputError(
                 f"cannot tell which outputs go together: {self.actual.label} has "
                 f"{listed(left) or 'no more'}, and {self.expected.label} has "
@@ -122,8 +130,22 @@ class Comparison:
             )
         return list(pairs.items())
 
-    def _is_input(self, name: str) -> bool:
-        return isinstance(self.actual, Loaded) and name in self.actual.model.inputs
+    def _stated(self, actual: Outputs, expected: Outputs) -> dict[str | int, str | int]:
+        """The outputs in `names`. One that has no name goes by its position, from 0."""
+        ours, theirs = ({str(name): name for name in outputs} for outputs in (actual, expected))
+        for a, b in self.names.items():
+            if a in ours and b not in theirs:
+                known = listed(expected)
+                raise InputError(f"{self.expected.label} has no output {b!r}. It has {known}.")
+            if a not in ours and not _is_input(self.actual, a):
+                raise InputError(f"{self.actual.label} has no input or output {a!r}.")
+            if (
+                a not in ours
+                and isinstance(self.expected, Loaded)
+                and not _is_input(self.expected, b)
+            ):
+                raise InputError(f"{self.expected.label} has no input {b!r}.")
+        return {ours[a]: theirs[b] for a, b in self.names.items() if a in ours}
 
     @staticmethod
     def _counts(side: Side, name: str | int, outputs: Outputs) -> bool:
@@ -132,6 +154,23 @@ class Comparison:
             return side.model.outputs[str(name)].kind != "label"
         listing = str(name).endswith("_labels") and str(name).removesuffix("_labels") in outputs
         return not listing and outputs[name].dtype.kind != "U"
+
+
+def _is_input(side: Side, name: str) -> bool:
+    return isinstance(side, Loaded) and name in side.model.inputs
+
+
+def _with_images_like(side: Side, outputs: Outputs, others: Outputs) -> Outputs:
+    """Pixels may differ a little, as floats do. Beside a plain tensor, channels come first."""
+    specs = side.model.outputs.values() if isinstance(side, Loaded) else ()
+    shapes = {y.squeeze().shape for y in others.values()}
+    images: Outputs = {}
+    for spec in (spec for spec in specs if spec.image and spec.name in outputs):
+        pixels = outputs[spec.name].astype(np.float32)
+        if spec.image in ("RGB", "BGR") and pixels.squeeze().shape not in shapes:
+            pixels = np.moveaxis(pixels[..., ::-1] if spec.image == "BGR" else pixels, -1, -3)
+        images[spec.name] = pixels
+    return outputs | images
 
 
 def arithmetic_among(usual: Arithmetic, *sides: Outputs) -> Arithmetic:

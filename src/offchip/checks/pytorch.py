@@ -4,7 +4,7 @@ import inspect
 import runpy
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,12 @@ def from_script(file: Path, name: str) -> Any:
     """Run the user's own script, and take a module from it, or what a function of it returns."""
     _torch()
     sys.path.insert(0, str(file.absolute().parent))  # as `python FILE` would
-    with _blaming(f"{file} failed"):
-        names = runpy.run_path(str(file), run_name="offchip_reference")
+    arguments, sys.argv = sys.argv, [str(file)]  # ours would upset its own argument parser
+    try:
+        with _blaming(f"{file} failed"):
+            names = runpy.run_path(str(file), run_name="offchip_reference")
+    finally:
+        sys.argv = arguments
     if name not in names:
         raise InputError(f"{file} defines no {name!r}.{did_you_mean(name, names)}")
     found = names[name]
@@ -46,7 +50,8 @@ def from_archive(file: Path) -> Any:
 def call(program: Any, inputs: Mapping[str, Any], label: str) -> Any:
     """Inputs go by name if `forward` has those names, and else in order."""
     torch = _torch()
-    tensors = {name: _tensor(torch, value) for name, value in inputs.items()}
+    floats = _float_type(torch, program)
+    tensors = {name: _tensor(torch, value, floats) for name, value in inputs.items()}
     with _blaming(f"{label} failed on these inputs"), torch.no_grad():
         if isinstance(program, torch.export.ExportedProgram):
             return _call_exported(program, tensors)
@@ -69,13 +74,21 @@ def _call_exported(program: Any, tensors: dict[str, Any]) -> Any:
     return program.module()(*arguments, **keywords)
 
 
-def _tensor(torch: Any, value: Any) -> Any:
+def _float_type(torch: Any, program: Any) -> Any:
+    """That of a module's weights, if they have but one."""
+    weights = program.parameters() if isinstance(program, torch.nn.Module) else ()
+    types = {weight.dtype for weight in weights if weight.is_floating_point()}
+    return types.pop() if len(types) == 1 else torch.float32
+
+
+def _tensor(torch: Any, value: Any, floats: Any) -> Any:
     """coremltools narrows int64 to int32, so a module mostly wants it widened again."""
     if isinstance(value, torch.Tensor):
         return value
     array = np.array(value)
-    wanted = {"i": np.int64, "f": np.float32}.get(array.dtype.kind, array.dtype)
-    return torch.from_numpy(array.astype(wanted))
+    if array.dtype.kind == "f":
+        return torch.from_numpy(array.astype(np.float64)).to(floats)
+    return torch.from_numpy(array.astype(np.int64) if array.dtype.kind == "i" else array)
 
 
 @contextmanager
@@ -94,9 +107,11 @@ def _evaluating(torch: Any, program: Any) -> Iterator[None]:
 
 @contextmanager
 def _blaming(what: str) -> Iterator[None]:
+    """For the user's own code, which may print, raise anything, or exit as if all were well."""
     try:
-        yield
-    except Exception as error:  # the user's own code may raise anything
+        with redirect_stdout(sys.stderr):
+            yield
+    except (Exception, SystemExit) as error:
         raise InputError(f"{what}: {type(error).__name__}: {error}") from error
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -12,7 +13,8 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 
 from offchip.checks import pytorch
-from offchip.errors import InputError
+from offchip.errors import InputError, OffchipError
+from offchip.locate import format_of, locate
 from offchip.media.calls import Call
 from offchip.media.feeds import Feed, Steps
 from offchip.media.sources import read_file
@@ -51,10 +53,13 @@ class Program:
     def _program(self) -> Any:
         return self.make()
 
+    def load(self) -> Any:
+        return self._program
+
     def outputs(self, work: Feed | Steps) -> Outputs:
         if isinstance(work, Steps):
             raise InputError(f"{self.label} cannot be streamed. Record its outputs, and use those.")
-        return as_outputs(pytorch.call(self._program, work, self.label))
+        return as_outputs(pytorch.call(self.load(), work, self.label))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.label, self.make, self.file)
@@ -122,6 +127,20 @@ def open_side(
     return Loaded(f"{model}@{precision}", load(model, precision=precision, **options), routes)
 
 
+def function_for(argument: str, function: str | None) -> str | None:
+    """The function, unless this side is a model with only one, which has another name."""
+    if function is None:
+        return None
+    from offchip.coreml.read import read
+
+    with suppress(OffchipError):  # it is no model, or opening it will say what is wrong
+        path = locate(with_precision(argument, "declared")[0])
+        names = read(path).interfaces if format_of(path) == "coreml" else {}
+        if function in names or len(names) > 1:
+            return function
+    return None
+
+
 def with_precision(argument: str, usual: Precision) -> tuple[str, Precision]:
     model, _, stated = argument.rpartition("@")
     known: tuple[Precision, ...] = get_args(Precision)
@@ -138,18 +157,39 @@ def recording(path: Path) -> Recorded:
 
 
 def as_outputs(values: Any) -> Outputs:
-    """From a dict of arrays, a tuple of them, or one."""
-    if isinstance(values, Mapping):
-        return {str(name): _array(y) for name, y in values.items() if y is not None}
-    return dict(enumerate(map(_array, _leaves(values))))
+    """From one array, or from dicts, dataclasses and tuples of them, nested to any depth."""
+    if isinstance(values, Mapping) or _is_record(values):
+        parts = _parts(values).items()
+        return {path: _array(y) for name, part in parts for path, y in _leaves(part, str(name))}
+    return dict(enumerate(_array(y) for _, y in _leaves(values, "")))
 
 
-def _leaves(values: Any) -> list[Any]:
-    if isinstance(values, tuple | list) and any(
-        isinstance(y, tuple) or getattr(y, "ndim", 0) or hasattr(y, "detach") for y in values
-    ):
-        return [leaf for y in values if y is not None for leaf in _leaves(y)]
-    return [values]
+def _leaves(values: Any, path: str) -> list[tuple[str, Any]]:
+    """Each array, under a name such as "past.0.1". A list or a dict of plain numbers is one."""
+    parts = _parts(values)
+    if not any(map(_holds_array, parts.values())):
+        return [(path, values)]
+    return [leaf for name, part in parts.items() for leaf in _leaves(part, f"{path}.{name}")]
+
+
+def _parts(values: Any) -> dict[Any, Any]:
+    if isinstance(values, tuple | list):
+        values = dict(enumerate(values))
+    elif _is_record(values):
+        values = {each.name: getattr(values, each.name) for each in fields(values)}
+    items = values.items() if isinstance(values, Mapping) else ()
+    return {name: part for name, part in items if part is not None}
+
+
+def _holds_array(value: Any) -> bool:
+    if isinstance(value, tuple) or getattr(value, "ndim", 0) > 0 or hasattr(value, "detach"):
+        return True
+    return any(map(_holds_array, _parts(value).values()))
+
+
+def _is_record(values: Any) -> bool:
+    """A dataclass. Those of transformers are dicts too, and are read as such."""
+    return is_dataclass(values) and not isinstance(values, Mapping | type)
 
 
 def _array(value: Any) -> Array:

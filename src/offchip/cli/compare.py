@@ -8,7 +8,15 @@ from typer import Argument, Exit, Option
 from offchip.checks.closeness import Arithmetic, Difference, Tolerance, show_snr, tolerance_for
 from offchip.checks.compare import Comparison, arithmetic_among, with_recordings
 from offchip.checks.report import Report
-from offchip.checks.sides import Loaded, Outputs, Program, Recorded, open_side, with_precision
+from offchip.checks.sides import (
+    Loaded,
+    Outputs,
+    Program,
+    Recorded,
+    function_for,
+    open_side,
+    with_precision,
+)
 from offchip.cli import console, jobs, options, reports
 from offchip.cli.feeding import Feedback, Feeding, Overlap, Streamed, parse_routes
 from offchip.datasets.folders import DataSet
@@ -82,18 +90,23 @@ def compare(
     tolerance_for(tolerance or "float32", snr, rtol, atol)  # refuses bad limits before the work
     data, page = jobs.data_set_for(inputs, ray), None if html is None else writable_path(html)
     settings: dict[str, Any] = {
-        "function": function,
         "threads": threads or (1 if ray else None),
         "random_weights": random_weights,
     }
-    first = open_side(actual, precision, trusted=trust, routes=routes, **settings)
+    # One function of a model may be compared with the model that it was made from.
+    functions = [function_for(side, function) for side in (actual, expected or actual)]
+    functions = functions if any(functions) else [function, function]
+    settings |= {"trusted": trust, "routes": routes}
+    first = open_side(actual, precision, function=functions[0], **settings)
     if expected is None and not isinstance(first, Loaded):
         raise InputError(f"say what to compare {actual} with.")
     expected = expected or f"{with_precision(actual, precision)[0]}@float32"
-    second = open_side(expected, precision, trusted=trust, routes=routes, **settings)
+    second = open_side(expected, precision, function=functions[1], **settings)
     for side in first, second:
         if isinstance(side, Recorded) and side.folder and not data:
             raise InputError(f"{side.label} is a folder of recordings. Give one of inputs with -i.")
+        if isinstance(side, Program) and data:
+            side.load()  # a fault in its script is not one of each sample
     comparison = Comparison(first, second, _parse_pairs(pairs))
     for message in dict.fromkeys(note for side in comparison.models for note in side.model._notes):
         console.warn(message)
@@ -112,7 +125,8 @@ def compare(
 
     passed = not (outcome.errors or any(output.fault for output in report.outputs))
     if page:
-        reports.write_page(page, f"offchip compare {first.label} {second.label}", report)
+        traced = f": the worst sample, {document['worst_sample']}" if worst else ""
+        reports.write_page(page, f"offchip compare {first.label} {second.label}{traced}", report)
     if json:
         labels = {"actual": first.label, "expected": second.label}
         console.show_json({**labels, "passed": passed, **reports.compared(report), **document})
@@ -209,7 +223,9 @@ def _job(data: DataSet, name: str, judge: _Judge, read: _Read) -> jobs.Job:
         ]
 
     journal = Journal(cache.folder() / f"{name}.journal", name)
-    return jobs.Job(data, journal, read, judge.comparison, measure, recordings)
+    # A script's weights and imports may change unseen, so its results do not outlast the job.
+    lasting = not any(isinstance(side, Program) for side in sides)
+    return jobs.Job(data, journal, read, judge.comparison, measure, recordings, lasting)
 
 
 def _summed_up(

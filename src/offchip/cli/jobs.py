@@ -13,7 +13,7 @@ from offchip.datasets import workers
 from offchip.datasets.folders import DataSet, data_set
 from offchip.datasets.journal import Journal, stamps
 from offchip.engines import cache
-from offchip.errors import InputError, OffchipError
+from offchip.errors import InputError, OffchipError, printable
 from offchip.media import Note
 from offchip.model import Model
 
@@ -42,6 +42,7 @@ class Job:
     work: workers.Work  # which must pickle
     finish: Callable[[str, Any], Any]  # a sample and its work's result, to what the journal keeps
     more_files: Callable[[str], list[Path]]  # a sample is done again if one of these changes
+    lasting: bool = True  # whether the journal is kept for another try at the bad samples
 
     def run(self, address: str | None, cores: int | None) -> Outcome:
         outcome, samples = Outcome(), self.data.samples
@@ -63,10 +64,10 @@ class Job:
                 outcome.results[name] = self.finish(name, result)
             except OffchipError as error:
                 outcome.errors[name] = str(error)
-                console.warn(f"sample {name}: {error}")
+                console.warn(printable(f"sample {name}: {error}"))  # a file may have any name
             else:
                 self.journal.add(name, self._files(name), outcome.results[name])
-        if not outcome.errors:  # else the next run need only do those
+        if not (outcome.errors and self.lasting):
             self.journal.remove()
         return outcome
 

@@ -9,7 +9,7 @@ from offchip.cli.feeding import Feedback, Feeding, Overlap, Streamed, announce, 
 from offchip.cli.outputs import describe, show_results, warn_of_non_finite
 from offchip.datasets.folders import DataSet
 from offchip.datasets.journal import Journal
-from offchip.errors import InputError
+from offchip.errors import InputError, printable
 from offchip.media import Note, calls, feeds, results
 from offchip.media.audio import Sound
 from offchip.media.results import Result, Target
@@ -146,7 +146,7 @@ def _job(
         return feeding.fit(given, note)
 
     def write(sample: str, found: Mapping[str, Result]) -> list[str]:
-        warn_of_non_finite(found, f"sample {sample}: ")
+        warn_of_non_finite(found, f"sample {printable(sample)}: ")
         _made(file_for(sample).parent)
         return results.write(Target(file_for(sample), None), found, None, console.note)
 
