@@ -54,7 +54,7 @@ def test_functions_are_accurate_over_their_range(graphs, each_width, functions, 
 
 
 def test_powers_are_rounded_once(graphs, each_width):
-    values = np.float32([*SPECIAL, 2, -2, 3, -3, 0.5, -0.5, 10, 1.0001, -126, 127, 2.5, -7])
+    values = np.float32([*SPECIAL, 2, -2, 3, -3, 0.5, -0.5, 10, 1.0001, -126, 127, 2.5, -7, 1e-45])
     x, y = values[:, None].copy(), values[None, :].copy()
     (actual,) = graphs.engine(lambda g, x, y: g.Pow(x, y), [x, y]).run([x, y])
     with np.errstate(all="ignore"):
