@@ -219,7 +219,8 @@ def test_a_missing_meta_is_named(cli, folder):
     assert cli.json("report", folder)["offload_ratio"] == 0
 
 
-def test_dynamic_pad_takes_the_smallest_row_that_fits(folder):
+@pytest.mark.parametrize("engine", ["onnxruntime", "fused"])
+def test_dynamic_pad_takes_the_smallest_row_that_fits(folder, engine):
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "com.ryzenai": 1]>
         main (float[1,h,w,2] x) => (float[] y) {
             padded = com.ryzenai.DynamicPad<input_shape = "1,h,w,2">(x)
@@ -233,7 +234,7 @@ def test_dynamic_pad_takes_the_smallest_row_that_fits(folder):
     model.graph.node[-1].input[0] = "wide"
     model.graph.node.insert(4, onnx.helper.make_node("Concat", ["narrow"] * 2, ["wide"], axis=3))
     onnx.save(model, folder / "replaced.onnx")
-    loaded = offchip.load(folder)
+    loaded = offchip.load(folder, engine=engine)
     for given, (h, w) in ((3, 12), (8, 12)), ((9, 2), (16, 16)):
         expected = np.zeros((1, h, w, 2))
         expected[:, : given[0], : given[1]] = 2

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from offchip.onnx_files.source import OnnxSource
 from offchip.ryzen import lower
 from offchip.ryzen.bundle import DOMAIN, Bundle, Partition, is_dispatch, is_ryzen, meta_name
 from offchip.ryzen.meta import Dim, Row, as_dim, resolved
-from offchip.ryzen.symbols import first_row
+from offchip.ryzen.symbols import Choice
 from offchip.spec import Interface, Precision, Spec
 
 HELPER_OPS = tuple(f"{DOMAIN}.{name}" for name in ("CastAvx", "CastMulAvx", "DynamicPad"))
@@ -159,12 +160,18 @@ class WrapperSource(OnnxSource):
         if not (rows := self._rows_with(dims, call.attributes.get("dd_name", ""))):
             raise ValueError(f"no meta has shape rows for {dims}")
         shapes = np.array(sorted((resolved(dims, row) for row in rows), key=math.prod), np.int64)
+        g.refine(x, [None] * len(dims))
         size = g.Shape(x)
-        fits = g.GreaterOrEqual(shapes, size)
+        by_axis = (g.GreaterOrEqual(c, g.Gather(size, [i])) for i, c in enumerate(shapes.T))
+        fits, numbers = reduce(g.And, by_axis), np.arange(len(shapes))
         if fits.known is None:
-            padded = g.Reshape(g.Gather(shapes, first_row(g, fits)), [-1])
-        elif fits.known.all(axis=1).any():
-            padded = g.constant(shapes[fits.known.all(axis=1)][0])
+            fitting = g.Where(fits, numbers, len(shapes))
+            first = reduce(g.Min, (g.Gather(fitting, [n]) for n in numbers))
+            choice = Choice(g, g.Equal(first, numbers))
+            columns = zip(dims, shapes.T.tolist(), strict=True)
+            padded = g.vector(*(d if isinstance(d, int) else choice.pick(c) for d, c in columns))
+        elif fits.known.any():
+            padded = g.constant(shapes[fits.known][0])
         else:
             raise ValueError(f"no shape row is as large as {list(x.dims)}")
         y = g.Pad(x, g.vector(*[0] * len(dims), padded - size))

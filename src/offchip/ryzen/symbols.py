@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -31,12 +31,14 @@ class Symbols:
         for key, size in self._measured.items():
             if size.known is not None:
                 fixed[key] = size.known.item()
-        self._rows = [r for r in rows if resolved(list(fixed), r) == tuple(fixed.values())]
+        first: dict[tuple[int, ...], Row] = {}
+        for row in rows:
+            if resolved(list(fixed), row) == tuple(fixed.values()):
+                first.setdefault(resolved(keys, row), row)
+        self._rows = list(first.values())
         if not self._rows:
             sizes = ", ".join(f"{key}={size}" for key, size in fixed.items())
             raise ValueError(f"no shape row has {sizes}")
-        if len(fixed) == len(keys):
-            del self._rows[1:]
         self._sizes: dict[str, Value] = {}
 
     def size(self, dim: Dim) -> Value | int:
@@ -80,18 +82,30 @@ class Symbols:
     def _looked_up(self, column: list[int]) -> Value:
         g, outer = self._g, self._g.origin
         g.origin = Origin("lookup in the allowed shapes of", self._prefix.rstrip(":"))
-        size = g.Gather(np.array(column, np.int64), self._row)
+        size = self._choice.pick(column)
         g.origin = outer
         return size
 
     @cached_property
-    def _row(self) -> Value:
+    def _choice(self) -> "Choice":
         g = self._g
-        table = np.array([resolved(list(self._measured), row) for row in self._rows], np.int64)
-        return first_row(g, g.Equal(table, g.vector(*self._measured.values())))
+        agree = (g.Equal(size, self.column(key)) for key, size in self._measured.items())
+        return Choice(g, reduce(g.And, agree))
 
 
-def first_row(g: Builder, agrees: Value) -> Value:
-    """The index of the first row that is all true. If none is, one past the end, which fails."""
-    whole = g.ReduceMin(g.cast(agrees, np.int32), [1], keepdims=0)
-    return g.ArgMax(g.Concat(whole, [1], axis=0))
+class Choice:
+    """One row of a table, given as a vector that is true there alone. If none is, the run fails.
+
+    It picks by arithmetic and not by an index, so that an engine can work out sizes before it runs.
+    """
+
+    def __init__(self, g: Builder, chosen: Value) -> None:
+        self._g, self._chosen = g, chosen
+        # A product of `Not`s would multiply out to 2 ** rows terms in the fused engine's algebra.
+        self._found = 1 - g.ReduceProd(g.Where(chosen, g.constant(0, np.int64), 1))
+
+    def pick(self, column: Sequence[int]) -> Value:
+        g = self._g
+        size = g.ReduceProd(g.Where(self._chosen, np.array(column, np.int64), 1))
+        # The first row stands in until the division fails, as engines plan for a typical size.
+        return g.Where(g.Equal(self._found, 1), size, column[0]) + 0 / self._found
