@@ -101,6 +101,29 @@ def test_bfp_is_cast_where_ops_disagree_and_never_leaves_a_partition(split):
     }
 
 
+@pytest.mark.parametrize("narrow", [nn.LayerNorm, lambda n: nn.Linear(8, n)])
+def test_a_tensor_too_narrow_for_bfp_is_cast_in_its_readers_shape(split, narrow):
+    def forward(m, x, e):
+        return m.first(x).view(1, 8, 16) * m.scale(e) + m.shift(e)
+
+    model = Net(forward, first=narrow(4), scale=nn.Linear(8, 16), shift=nn.Linear(8, 16))
+    inputs = {"x": torch.randn(1, 32, model.first.weight.shape[-1]), "e": torch.randn(1, 1, 8)}
+    folder, _ = split(model, **inputs)
+    assert decibels(predict(folder, inputs)[0], model(*inputs.values())) > 30
+
+
+def test_weights_that_come_from_other_weights_are_worked_out(split):
+    def forward(m, x):
+        first, second = m.shared.weight.split(8)
+        x = F.linear(x, first + m.up.weight @ m.down.weight)
+        return F.linear(x, second / second.norm(dim=1, keepdim=True))
+
+    model = Net(forward, shared=nn.Linear(8, 16), up=nn.Linear(2, 8), down=nn.Linear(8, 2))
+    options = {"do_constant_folding": False}
+    folder, report = split(model, least=25, options=options, x=torch.randn(3, 8))
+    assert (op_types(folder), cpu_ops(report)) == ({"SDGemm": 2}, {"CastAvx": 2})
+
+
 def test_a_resnet_is_split_at_its_relus_without_transposes_between(split):
     # Its batch norms are folded before the weights round, so these are not the decoded weights.
     folder, report = split(networks.resnet18(8, 10), least=25, x=torch.randn(1, 3, 64, 64))
@@ -254,6 +277,33 @@ def test_flexible_axes_become_shape_rows(tmp_path, exporter):
         assert decibels(actual, with_decoded_weights(model)(x)) > 100
     with pytest.raises(offchip.OffchipError, match=r"nearest first: \[2, 3, 12, 8\], "):
         loaded.predict({"x": np.zeros((2, 3, 14, 8))})
+
+
+def test_the_fused_engine_runs_every_shape_row(tmp_path):
+    def forward(m, x):
+        return m.linear(m.conv(x).flatten(2).transpose(1, 2)[:, -4:])
+
+    model = Net(forward, conv=nn.Conv2d(4, 8, 1, 2), linear=nn.Linear(8, 8))
+    axes = {"x": {1: "c", 2: "h", 3: "w"}}
+    path = export(model, {"x": torch.randn(1, 4, 6, 8)}, tmp_path / "m.onnx", axes=axes)
+    shapes = [1, 4, 6, 8], [1, 4, 4, 3]  # in the second, the last four tokens are the first four
+    others = ([1, 4, 4, w] for w in range(5, 23))  # as many rows as SD3 has
+    folder, _ = partitioned(path, [{"x": shape} for shape in (*shapes, *others)])
+    assert [f for f in check_ryzen(folder / "replaced.onnx") if f.severity != "note"] == []
+    loaded = offchip.load(folder, precision="declared", engine="fused", cache=False)
+    for x in map(torch.randn, shapes):
+        (actual,) = loaded.predict({"x": x}).values()
+        assert decibels(actual, with_decoded_weights(model)(x)) > 40
+    with pytest.raises(offchip.OffchipError, match="takes 4 channels, and is given 3"):
+        partitioned(path, [{"x": [1, 3, 6, 8]}])
+
+
+def test_an_axis_that_is_named_like_a_size_is_refused(tmp_path):
+    path = export(
+        nn.Linear(8, 8), {"x": torch.ones(2, 8)}, tmp_path / "m.onnx", axes={"x": {0: "7"}}
+    )
+    with pytest.raises(offchip.OffchipError, match="axis is named '7'"):
+        partitioned(path, [{"7": 2}, {"7": 3}])
 
 
 def test_measuring_a_tensor_does_not_fetch_it_from_the_npu(tmp_path):

@@ -15,6 +15,7 @@ from offchip.ryzen.bfp import Rounding
 from offchip.ryzen.partition import folder as files
 from offchip.ryzen.partition import linear, links, metas, pointwise, wrapper
 from offchip.ryzen.partition.attention import attention, heads_first
+from offchip.ryzen.partition.derived import fold_weights
 from offchip.ryzen.partition.editor import Editor
 from offchip.ryzen.partition.norms import norm
 from offchip.ryzen.partition.rows import Rows
@@ -50,6 +51,7 @@ def partition(
     with files.staged(folder) as stage:
         model, rows = _lowered(source, shapes)
         e = Editor(model, rows)
+        fold_weights(e)
         tidy(e)
         for rules in progress(_SWEEPS, len(_SWEEPS), "Matching ops"):
             e.sweep(*rules)

@@ -6,6 +6,8 @@ from typing import cast
 import numpy as np
 import onnx_ir as ir
 
+from offchip.errors import InputError
+from offchip.graph.builder import origin_of
 from offchip.graph.rewrites.rules import attribute, operands, producer, result, sole_producer
 from offchip.graph.value import Value
 from offchip.graph.weight import Weight
@@ -41,6 +43,9 @@ def conv(e: Editor, node: ir.Node) -> None:
         raise Declined("the NPU has no 3-D convolution")
     if attribute(node, "group", 1) != 1 or set(attribute(node, "dilations", [1])) != {1}:
         raise Declined("AMD lists no kernel for a grouped or dilated convolution")
+    channels = weight.dims[1]
+    if wrong := set(e.rows.sizes(x.dims[1])) - {channels}:
+        raise InputError(f"{origin_of(node)} takes {channels} channels, and is given {min(wrong)}.")
     y, scale, shift = absorb_affine(result(node), 1, None, bias and constant(bias, "bias"))
     auto_pad, pads = (
         attribute(node, "auto_pad", "NOTSET"),
@@ -48,9 +53,9 @@ def conv(e: Editor, node: ir.Node) -> None:
     )
     if auto_pad == "NOTSET":
         x, pads = _without_padding(e, x, pads)
-    x = _with_more_channels(e, node, x)
+    x, channels = _with_more_channels(e, node, x, channels)
     flat = [1] * (2 - spatial)  # a 1-D convolution is a 2-D one of height 1
-    part = conv_part((weight.dims[0], *flat, *weight.dims[2:], int(x.dims[1])))
+    part = conv_part((weight.dims[0], *flat, *weight.dims[2:], channels))
 
     def ordered() -> Array:
         values = weight.numpy().reshape(*weight.dims[:2], *part.shape[1:3]).transpose(0, 2, 3, 1)
@@ -187,12 +192,11 @@ def _without_padding(e: Editor, x: Value, pads: list[int]) -> tuple[Value, list[
     return source, (every[:, 2:].ravel() + pads).tolist()
 
 
-def _with_more_channels(e: Editor, conv: ir.Node, x: Value) -> Value:
+def _with_more_channels(e: Editor, conv: ir.Node, x: Value, channels: int) -> tuple[Value, int]:
     """AMD's kernels take 4 channels, or a multiple of 8. The model's input is padded to fit."""
-    channels = int(x.dims[1])
     wanted = _FEWEST_CHANNELS if channels <= _FEWEST_CHANNELS else round_up(channels, BLOCK)
     if wanted == channels or not lineage(e.rows, x)[0].is_graph_input():
-        return x
+        return x, channels
     widths = [0] * (2 * x.rank)
     widths[x.rank + 1] = wanted - channels
     with e.g.replacing(conv):
@@ -200,4 +204,4 @@ def _with_more_channels(e: Editor, conv: ir.Node, x: Value) -> Value:
     padded.shape = ir.Shape([x.dims[0], wanted, *x.dims[2:]])
     reason = f"it pads {channels} channels to the {wanted} that a convolution kernel takes"
     explain(cast(ir.Node, padded.producer()), reason)
-    return padded
+    return padded, wanted

@@ -49,7 +49,8 @@ def norm(e: Editor, node: ir.Node) -> None:
         whole, after = operands(split)[0], result(joined)
         known = e.rows.knows(whole) and e.rows.knows(after)
         # With a group for each "channel", this may as well be a layer norm between reshapes.
-        if known and _are_groups(whole, x, after) and (by_channel or x.dims[1] != whole.dims[1]):
+        layer_like = not by_channel and x.rank == 3 and known and x.dims[1:2] == whole.dims[1:2]
+        if known and _are_groups(whole, x, after) and not layer_like:
             return _group_norm(e, node, found._replace(x=whole, y=after), int(x.dims[1]))
     if not by_channel and found.axis == x.rank - 1 and isinstance(x.dims[-1], int):
         return _layer_norm(e, node, found)

@@ -171,7 +171,8 @@ def token_run(e: Editor, node: ir.Node) -> tuple[Dim, Dim] | None:
     if starts.known is not None and (start := int(starts.known[chosen][0])) >= 0:
         return start, e.rows.combined(operator.add, start, length)
     if ends.known is not None and ends.known[chosen][0] >= max(e.rows.sizes(total)):
-        return e.rows.combined(operator.sub, total, length), total
+        first = e.rows.combined(operator.sub, total, length)
+        return (first, total) if min(e.rows.sizes(first)) else None  # a row cannot hold a zero
     return None
 
 

@@ -11,7 +11,7 @@ from offchip.errors import InputError, did_you_mean, listed
 from offchip.feed import shape_fault
 from offchip.graph.value import Value
 from offchip.ryzen.expressions import evaluate
-from offchip.ryzen.meta import resolved
+from offchip.ryzen.meta import STATIC, as_dim, resolved
 from offchip.ryzen.partition.rows import flexible_axes
 from offchip.spec import Interface, show_shape
 from offchip.storage import Folder
@@ -61,6 +61,11 @@ def rows_for(
             if cause := shape_fault(spec, shape):
                 raise InputError(f"--shapes gives input {name!r} {show_shape(shape)}, but {cause}.")
         rows.setdefault(resolved(axes, row), row)
+    if len(rows) > 1 and (misread := [a for a in axes if a == STATIC or as_dim(a) != a]):
+        raise InputError(
+            f"a flexible axis is named {misread[0]!r}, which in a meta would mean a fixed size."
+            " Export the model with another name for it."
+        )
     return list(rows.values()) or [{}]
 
 

@@ -5,6 +5,7 @@ projections and the attention that follow. The residual stream, and all that ent
 partition, stays bfloat16.
 """
 
+from collections.abc import Sequence
 from typing import cast
 
 import onnx_ir as ir
@@ -12,6 +13,7 @@ import onnx_ir as ir
 from offchip.graph.rewrites.rules import operands, result
 from offchip.graph.value import Value
 from offchip.ryzen.bfp import BLOCK
+from offchip.ryzen.meta import Dim
 from offchip.ryzen.partition.editor import Editor, name_of
 from offchip.ryzen.partition.kernel import Constant, Kernel, kernel_of
 
@@ -40,9 +42,8 @@ def choose_storage(e: Editor) -> set[Value]:
         blocks.update([result(node)] if suffix == "_bfp" else [])
     for node, kernel in nodes:
         uses = result(node).uses()
-        if kernel.type == "SDLayerNorm" and all(
-            use in wanted and _level(use.node) == kernel.level for use in uses
-        ):
+        all_want = all(use in wanted and _level(use.node) == kernel.level for use in uses)
+        if kernel.type == "SDLayerNorm" and all_want and _is_eligible(e, result(node)):
             kernel.type += "_bfbfp"
             blocks.add(result(node))
     _cast_out(e, blocks, wanted)
@@ -54,7 +55,7 @@ def _cast_out(e: Editor, blocks: set[Value], wanted: set[tuple[ir.Node, int]]) -
     for node in [node for node in e.graph if node.outputs[0] in blocks]:
         y, level = result(node), cast(int, _level(node))
         if others := [u for u in y.uses() if u not in wanted or _level(u.node) != level]:
-            widened = _cast(e, "SDCastBfp2Bf", y, level, node)
+            widened = _cast(e, "SDCastBfp2Bf", y, y.dims, level, node)
             for reader, index in others:
                 reader.replace_input_with(index, widened)
 
@@ -65,17 +66,20 @@ def _cast_in(e: Editor, blocks: set[Value], wanted: set[tuple[ir.Node, int]]) ->
         for index, x in enumerate(operands(node)):
             if (node, index) in wanted and x not in blocks:
                 if (key := (x, cast(int, _level(node)))) not in made:
-                    made[key] = _cast(e, "SDCastBf2Bfp", *key, node)
+                    # Past a reshape that was folded away, `x`'s own shape may not suit BFP.
+                    made[key] = _cast(e, "SDCastBf2Bfp", x, result(node).dims, key[1], node)
                     blocks.add(made[key])
                 node.replace_input_with(index, made[key])
 
 
-def _cast(e: Editor, kind: str, x: Value, level: int, beside: ir.Node) -> Value:
-    shapes = {"input_shape": x.dims, "output_shape": x.dims}
+def _cast(
+    e: Editor, kind: str, x: Value, dims: Sequence[Dim], level: int, beside: ir.Node
+) -> Value:
+    shapes = {"input_shape": dims, "output_shape": dims}
     kernel = Kernel(
         kind, f"{name_of(beside)}_{kind}", {**shapes}, [Constant.dummy(_DUMMY)], level=level
     )
-    return e.insert(kernel, [x], x.dims, beside)
+    return e.insert(kernel, [x], dims, beside)
 
 
 def _level(node: ir.Node | None) -> int | None:

@@ -118,9 +118,15 @@ def gemm_as_matmul(e: Editor, node: ir.Node) -> None:
 @rule("Split")
 def split_as_slices(e: Editor, node: ir.Node) -> None:
     """Then each part that is wanted stands alone, and the others go."""
+    if _linear(operands(node)[0]) or not all(y.uses() for y in node.outputs):
+        replace_with_slices(e, node)
+
+
+def replace_with_slices(e: Editor, node: ir.Node) -> None:
+    """Replace a Split, if its parts have fixed sizes."""
     x, axis, parts = operands(node)[0], attribute(node, "axis", 0), list(node.outputs)
     sizes = [y.dims[axis] for y in parts if isinstance(y, Value)]
-    if any(isinstance(n, str) for n in sizes) or (all(y.uses() for y in parts) and not _linear(x)):
+    if any(isinstance(n, str) for n in sizes):
         return
     edges = np.cumsum([0, *sizes])
     with e.g.replacing(node):
