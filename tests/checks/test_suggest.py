@@ -116,6 +116,21 @@ def test_converting_again_removes_the_fault(ask, module):
     assert 0 < float32_ops(document) == len(suggestion["ops"]) <= 6
 
 
+class Transposing(nn.Module):
+    """Large values pass through a transpose of an op's result, and one of the input."""
+
+    def forward(self, x):
+        return nn.functional.layer_norm((x * 2).transpose(1, 2) + x.transpose(0, 1), (8,))
+
+
+def test_a_selector_reaches_transposes(ask):
+    x = np.random.default_rng(0).standard_normal((8, 8, 8), np.float32) * 1e5
+    module = Transposing()
+    document = ask("check", convert(module, x, "bad.mlpackage"), "--suggest-fp32", x=x)
+    fixed = convert(module, x, "fixed.mlpackage", selector_in(document["suggestion"]))
+    offchip.testing.assert_close(fixed, module, {"x": x})
+
+
 def test_an_overflow_that_a_large_residual_hides(ask, faults):
     x = np.random.default_rng(0).standard_normal((1, 8, 32), np.float32) * 300
     module = Transformer(planted=None)

@@ -30,10 +30,14 @@ import re
 KEEP_FLOAT32 = {{{names}}}
 
 def op_selector(op):
-    name = re.sub("[^a-zA-Z0-9_]", "_", op.name)  # as the saved model spells it
+{transposes}    name = re.sub("[^a-zA-Z0-9_]", "_", op.name)  # as the saved model spells it
     return KEEP_FLOAT32.isdisjoint([name, "op_" + name])
 
 # ct.convert(..., compute_precision=ct.transform.FP16ComputePrecision(op_selector))
+"""
+_FOLLOW_TRANSPOSES = """\
+    while getattr(op, "op_type", "") == "transpose":  # renamed later, so it goes with its source
+        op = op.x.op or op.x
 """
 
 
@@ -63,13 +67,29 @@ def suggest_float32(
         return Suggestion(None, count, search.outputs(frozenset(search.sites)))
     kept = search.shrunk(kept)
     sites = [site for op, site in search.sites.items() if op in kept]
-    names = ", ".join(dict.fromkeys(ascii(converters_name(site.operation)) for site in sites))
     return Suggestion(
         [site.origin for site in sites],
         count,
         search.outputs(kept),
-        _SELECTOR.format(names=names) if kept else None,
+        _selector(sites, program) if kept else None,
         any(map(search.has_infinite_constant, sites)),
+    )
+
+
+def _selector(kept: Sequence[Site], program: Sequence[Site]) -> str:
+    """A transpose had another name when the selector was asked, so its source stands for it."""
+    names = [converters_name(site.operation) for site in kept if site.kind != "transpose"]
+    movers = {site.operation: site for site in program if site.kind in ("transpose", "cast")}
+    transposes = [site for site in kept if site.kind == "transpose"]
+    for site in transposes:
+        x = site.argument("x")
+        while x and x.producer and x.producer in movers:
+            x = movers[x.producer].argument("x")
+        if x and not x.producer:  # an input; any other source is kept, or has rounded it already
+            names.append(x.name)
+    return _SELECTOR.format(
+        names=", ".join(map(ascii, dict.fromkeys(names))),
+        transposes=_FOLLOW_TRANSPOSES if transposes else "",
     )
 
 
