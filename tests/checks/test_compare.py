@@ -131,6 +131,39 @@ def test_first_op_between_two_conversions(tmp_path):
         assert_close(*paths, {"x": X * 5})
 
 
+def test_first_op_before_a_mask(bundle):
+    def attention(scale):
+        return bundle(
+            f"{F} x",
+            f"{F} scores = mul(x = x, y = {literal(scale)})",
+            f"{F} masked = add(x = scores, y = {literal([0.0, 0.0, 0.0, -3e4])})",
+            f"{F} y = softmax(x = masked)",
+            name=f"times{scale}",
+        )
+
+    with pytest.raises(AssertionError, match="diverges is mul 'scores'"):
+        assert_close(attention(1.0), attention(2.0), {"x": X})
+
+
+def test_transposes_that_the_converter_numbered_anew(bundle):
+    square, perm = "tensor<fp32, [2, 2]>", literal([1, 0])
+
+    def model(first, second, scale):
+        return bundle(
+            f"{square} x",
+            f"{square} e = exp(x = x)",
+            f"{square} {first} = transpose(x = x, perm = {perm})",
+            f"{square} {second} = transpose(x = e, perm = {perm})",
+            f"{square} s = mul(x = {first}, y = {literal(scale)})",
+            f"{square} y = add(x = s, y = {second})",
+            name=first,
+        )
+
+    sides = model("transpose_0", "transpose_1", 1.0), model("transpose_1", "transpose_0", 2.0)
+    with pytest.raises(AssertionError, match="diverges is mul 's'"):
+        assert_close(*sides, {"x": X.reshape(2, 2)})
+
+
 def test_onnx_on_either_side(ask, tanh):
     offchip.load(tanh).export_onnx("tanh.onnx")
     assert ask("compare", tanh, "tanh.onnx", x=X)["passed"]

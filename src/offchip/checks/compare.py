@@ -39,8 +39,13 @@ class Comparison:
         return coarsest(*pixels, *(arithmetic_of(side.source()) for side in distinct.values()))
 
     def __call__(self, work: Feed | Steps) -> tuple[Outputs, Outputs]:
-        first, second = (s.outputs(self._work_for(s, work)) for s in (self.actual, self.expected))
-        return first, second
+        first = self.actual.outputs(self._work_for(self.actual, work))
+        try:
+            return first, self.expected.outputs(self._work_for(self.expected, work))
+        except InputError as error:
+            if len(self.models) < 2:
+                raise
+            raise InputError(f"{self.expected.label}: {error}") from error
 
     def measure(self, actual: Outputs, expected: Outputs, limits: Tolerance) -> list[Difference]:
         actual, expected = (

@@ -9,6 +9,7 @@ from offchip.checks.closeness import Difference, Tolerance
 from offchip.checks.steps import Step, Trace
 
 _MARGIN_DB = 6  # for the noise in a sketch's estimate
+_MASK = -1000  # a value below this, on its way to a softmax, is taken for a mask
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,13 @@ def culprits(
     names = {output.name for output in failed}
     carrying = {step for step in actual.steps if step.origin.name in names}
     carrying = carrying or {step for step in actual.steps if step not in used}
+    scores: set[Step] = set()  # a mask's size hides their error, which the softmax then shows
     for step in reversed(actual.steps):
-        if step in carrying and step not in right:
+        is_masked = step in scores and step.reading.low < _MASK
+        if step in carrying and (is_masked or step not in right):
             carrying.update(step.operands)
+            if is_masked or step.origin.kind.lower() == "softmax":
+                scores.update(step.operands)
     return [pair for step, pair in wrong.items() if step in carrying] or list(wrong.values())
 
 
@@ -61,7 +66,17 @@ def _by_key(steps: Iterable[Step]) -> dict[tuple[str, str, int], Step]:
     seen: Counter[tuple[str, str]] = Counter()  # a pipeline's stages may use the same names
     found = {}
     for step in steps:
-        key = step.origin.kind, step.key
+        key = step.origin.kind, _lasting_key(step)
         found[(*key, seen[key])] = step
         seen[key] += 1
     return found
+
+
+def _lasting_key(step: Step) -> str:
+    """coremltools numbers its transposes anew each time, so one goes by what it transposes."""
+    if step.origin.kind != "transpose":
+        return step.key
+    source, depth = step, 0
+    while source.origin.kind in ("transpose", "cast") and (x := next(source.operands, None)):
+        source, depth = x, depth + (source.origin.kind == "transpose")
+    return source.key + "'" * depth
