@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from offchip.engines import cache
 from offchip.engines.base import Engine
-from offchip.errors import OffchipError
+from offchip.errors import ModelError, OffchipError
 from offchip.options import Options
 from offchip.spec import Interface
 
@@ -42,8 +42,8 @@ class Prepared:
 def from_path(path: Path, options: Options) -> Prepared:
     if not options.cache:
         return from_source(_read(path, options), options)
-    remake = partial(_remake, path.absolute())
-    files = cache.digests(cache.model_files(path.absolute()))
+    files = _digests(path)
+    remake = partial(_remake, path.absolute(), files)
     for engine in ("onnxruntime", "fused"):
         with suppress(OSError, OffchipError):  # another process may have just evicted it
             if options.engine in (engine, "auto") and (
@@ -57,7 +57,7 @@ def from_path(path: Path, options: Options) -> Prepared:
         engine = _write(source, folder, options)
     except OSError:
         return from_source(source, options)
-    unchanged = files == cache.digests(cache.model_files(path.absolute()))
+    unchanged = files == _digests(path)
     if unchanged and (entry := cache.publish(folder, _key(files, options, engine), beyond)):
         with suppress(OSError, OffchipError):
             return _open(entry, options, remake)
@@ -78,7 +78,16 @@ def from_source(source: Source, options: Options, shapes: _Shapes | None = None)
     return _open_once(folder, options, partial(from_source, source) if shapes is None else None)
 
 
-def _remake(path: Path, options: Options, shapes: _Shapes | None) -> Prepared:
+def _digests(path: Path) -> cache.Digests:
+    return cache.digests(cache.model_files(path.absolute()))
+
+
+def _remake(path: Path, files: cache.Digests, options: Options, shapes: _Shapes | None) -> Prepared:
+    if _digests(path) != files:
+        raise ModelError(
+            f"{path} has changed or gone since it was loaded, and inputs of these shapes need it"
+            " read again. Load the model again."
+        )
     if shapes is None:
         return from_path(path, options)
     return from_source(_read(path, options), options, shapes)

@@ -10,7 +10,7 @@ from mil import literal, program
 
 import offchip
 from offchip.engines.fused import native
-from offchip.errors import InputError, UnsupportedError
+from offchip.errors import InputError, ModelError, UnsupportedError
 
 pytestmark = pytest.mark.usefixtures("graphs")
 SUM = program(
@@ -69,6 +69,15 @@ def test_sizes_that_the_code_assumed_away_still_work(bundle, normal, monkeypatch
         np.testing.assert_array_equal(model.predict({"a": a, "b": b})["y"], a + b)
     with pytest.raises(InputError, match=r"add 'y'.*sizes 2 and 3 do not match"):
         model.predict({"a": normal(2, 2), "b": normal(2, 3)})
+
+
+def test_a_model_that_was_replaced_is_not_taken_for_the_loaded_one(bundle, normal):
+    model = offchip.load(bundle(SUM), engine="fused")
+    bundle(SUM.replace("add(", "sub("))
+    a = normal(2, 5)
+    np.testing.assert_array_equal(model.predict({"a": a, "b": a})["y"], a + a)
+    with pytest.raises(ModelError, match="has changed or gone since it was loaded"):
+        model.predict({"a": a, "b": normal(2, 1)})
 
 
 def test_a_cached_start_imports_no_compiler(bundle):

@@ -165,3 +165,10 @@ def test_winograd_is_only_for_fast_with_half_precision_weights(graphs, normal, s
 
     direct = constant_bytes(np.float32, fast=True)
     assert constant_bytes(np.float16, fast=False) < direct < constant_bytes(np.float16, fast=True)
+
+
+def test_deep_products_stay_accurate(graphs):
+    depth = 2**18 + 5
+    x, y = np.full((3, depth), 0.1, np.float32), np.ones((depth, 2), np.float32)
+    (product,) = graphs.engine(lambda g, x, y: g.MatMul(x, y), [x, y]).run([x, y])
+    np.testing.assert_allclose(product, depth * 0.1, rtol=5e-5)

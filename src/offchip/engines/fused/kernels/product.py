@@ -92,7 +92,7 @@ class ProductKernel:
         length = parts.pop()[0] if parts and parts[-1][1] == 1 else 1
         shape, spacing = tuple(n for n, _ in parts), tuple(stride for _, stride in parts)
         steps = k.size(length) // (2 if self.pairs else 1)
-        chunk = k.integer(tiles.MOST_PAIRS) if self.pairs else steps
+        chunk = k.integer(tiles.MOST_PAIRS if self.pairs else tiles.MOST_FLOATS)
         heights = {most, self.rows % most} if isinstance(self.rows, int) else range(most + 1)
         with k.loop(0, k.size(count(shape))) as part, k.loop(0, steps, chunk) as skipped:
             done = part * steps + skipped

@@ -13,6 +13,7 @@ from offchip.engines.fused.sizes import Size, nominal
 
 # A sum of this many products of pairs of 16-bit and 8-bit integers still fits in 32 bits.
 MOST_PAIRS = 256
+MOST_FLOATS = 2048  # the rounding errors of one chain of sums grow with its length
 _MOST_ROWS = 8  # each takes an address register
 _UNROLLED = 4
 _KINDS = {"float32": "float", "float16": "half", "bfloat16": "i16", "int8": "i8", "pairs": "i8"}
