@@ -249,6 +249,7 @@ def test_dynamic_pad_takes_the_smallest_row_that_fits(folder, engine):
         ([], "--shapes h=64,w=64"),
         (["h=8"], "lacks 'w'"),
         (["h=8,w=zero"], "cannot read --shapes"),
+        (["h=8,w=8,h=16,w=16"], "twice in one row"),
         (["h=0,w=8"], "above 0"),
         (["x=1x4x8x8"], "its shape is"),
         (["absent.json"], "absent.json is missing"),
@@ -276,6 +277,10 @@ def test_only_an_earlier_partition_is_overwritten(cli, folder, source):
     )
     Path("mine/cache").mkdir(parents=True)
     assert "another folder" in cli.error("partition", source, "mine", "--shapes", "h=8,w=8")
+
+
+def test_a_partition_is_not_partitioned_again(cli, folder):
+    assert "partitioned already" in cli.error("partition", folder, folder)
 
 
 def test_weights_that_bfp_cannot_hold_are_refused(cli):

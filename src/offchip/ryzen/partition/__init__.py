@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import onnx_ir as ir
 
+from offchip.errors import InputError
 from offchip.export import name_labels
 from offchip.graph.source import Source
 from offchip.graph.value import Value
@@ -22,6 +23,7 @@ from offchip.ryzen.partition.rows import Rows
 from offchip.ryzen.partition.shapes import Request, rows_for
 from offchip.ryzen.partition.storage import choose_storage
 from offchip.ryzen.partition.tidy import tidy
+from offchip.ryzen.source import MetaSource, WrapperSource
 
 # Passes the items through, given also their number and what is being done to them.
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
@@ -48,6 +50,8 @@ def partition(
     progress: Progress = lambda items, total, description: items,
 ) -> report.Report:
     """Write `replaced.onnx`, `cache/` and `onnx_report.txt` in `folder`."""
+    if isinstance(source, MetaSource | WrapperSource):  # its weights would be rounded twice
+        raise InputError("this model is partitioned already. Name the model that it was made from.")
     with files.staged(folder) as stage:
         model, rows = _lowered(source, shapes)
         e = Editor(model, rows)

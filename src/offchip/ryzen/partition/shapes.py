@@ -34,6 +34,10 @@ def parse(argument: str) -> list[Request]:
                 f"cannot read --shapes {argument}. Write a row as h=64,w=48 or as NAME=1x3x64x48,"
                 " or name a .json file of rows."
             )
+        if len(dict(pairs)) < len(pairs):
+            raise InputError(
+                f"--shapes {argument} gives a name twice in one row. Put a ';' between rows."
+            )
         requests.append({key: [*map(int, re.split("[x,]", sizes))] for key, sizes in pairs})
     return requests
 
