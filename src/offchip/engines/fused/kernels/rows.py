@@ -6,6 +6,8 @@ leaves in scratch memory whatever later passes need, so that nothing is computed
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -18,6 +20,7 @@ from offchip.engines.fused.sizes import Shape, Size, bounds, count
 from offchip.engines.fused.tensors import Expr, View, walk
 
 _IN_MEMORY = KINDS | {"float16": "half", "bfloat16": "i16", "bool": "i8"}
+_MOST_UNROLLED = 9
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Cursor:
     mask: Reg | None
     values: dict[Expr, Reg]
     taps: tuple[Reg, ...] = ()  # the position in the window
+    filled: int | None = None  # how many lanes the mask has, if that is fixed
 
 
 class Row:
@@ -88,7 +92,9 @@ class Row:
                 yield Cursor(column, lanes, None, dict(self._fixed))
         if lanes > 1 and (not isinstance(whole, int) or whole % lanes):
             with k.when(full < length):
-                yield Cursor(full, lanes, first_lanes(length - full, lanes), dict(self._fixed))
+                filled = whole % lanes if isinstance(whole, int) else None
+                mask = first_lanes(k.integer(filled or length - full), lanes)
+                yield Cursor(full, lanes, mask, dict(self._fixed), filled=filled)
 
     def _across(self, node: Expr, length: Reg, lanes: int, whole: Size) -> Reg:
         (operand,) = node.args
@@ -146,14 +152,22 @@ class Row:
         (operand,) = node.args
         lanes = at.lanes if node in self._varying else 1
         total = Total(self._k, node, lanes, bounds(count(self._window))[1])
-        with ExitStack() as loops:
-            taps = [loops.enter_context(self._k.loop(0, self._k.size(n))) for n in self._window]
-            inside = replace(at, values=dict(at.values), taps=tuple(taps))
+        for taps in self._taps():
+            inside = replace(at, values=dict(at.values), taps=taps)
             if total.sums_floats and operand.op == "Mul":
                 total.include_product(*(self.value(arg, inside) for arg in operand.args))
             else:
                 total.include(self.value(operand, inside))
         return total.by_lane()
+
+    def _taps(self) -> Iterator[tuple[Reg, ...]]:
+        """Runs the caller's code at each position in the window. A small one is unrolled."""
+        k, fixed = self._k, [n for n in self._window if isinstance(n, int)]
+        if len(fixed) == len(self._window) and math.prod(fixed) <= _MOST_UNROLLED:
+            yield from itertools.product(*(map(k.integer, range(n)) for n in fixed))
+            return
+        with ExitStack() as loops:
+            yield tuple(loops.enter_context(k.loop(0, k.size(n))) for n in self._window)
 
     def _load(self, node: Expr, indices: Sequence[Reg], at: Cursor) -> Reg:
         assert node.view
@@ -167,9 +181,9 @@ class Row:
             x = place.load(kind)
         elif place.lanes == 1 and stride == 1:
             x = place.load(kind, at.lanes, at.mask)
-        elif place.lanes == 1 and at.mask is None:  # faster than a gather on most processors
+        elif place.lanes == 1 and (at.filled or not at.mask):  # mostly faster than a gather
             x, step = self._k.constant(kind, 0).spread(at.lanes), self._step(node.view)
-            for lane in range(at.lanes):
+            for lane in range(at.filled or at.lanes):
                 x = x.with_lane(lane, (place + step * lane).load(kind))
         else:
             x = (place + self._lane_steps(node.view, at)).load(kind, at.lanes, at.mask)
@@ -181,14 +195,17 @@ class Row:
         assert node.view
         place, valid = self._locate(node, indices, at)
         value = (value.to("i8") if value.kind == "i1" else value).spread(at.lanes)
+        mask = at.mask
+        if at.filled:  # a masked store takes tens of cycles on AMD's AVX2
+            value, mask = value.shuffled(range(at.filled)) if at.filled > 1 else value.lane(0), None
         with self._k.when(valid):  # indices that vary along a row are stored one at a time
-            if at.lanes == 1 or node.view.strides[-1] == 1:
-                place.store(value, at.mask)
-            elif at.mask is None:
-                for lane in range(at.lanes):
+            if value.lanes == 1 or node.view.strides[-1] == 1:
+                place.store(value, mask)
+            elif mask is None:
+                for lane in range(value.lanes):
                     (place + self._step(node.view) * lane).store(value.lane(lane))
             else:
-                (place + self._lane_steps(node.view, at)).store(value, at.mask)
+                (place + self._lane_steps(node.view, at)).store(value, mask)
 
     def _locate(self, node: Expr, indices: Sequence[Reg], at: Cursor) -> tuple[Reg, Reg]:
         """Where the first lane is, and whether its indices are valid. Others are taken as zero."""
