@@ -42,8 +42,9 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def load(recipes, folder):
-    def load(name, precision):
-        return offchip.load(recipes.converted(name, folder), precision=precision, cache=False)
+    def load(name, precision, engine="auto"):
+        package = recipes.converted(name, folder)
+        return offchip.load(package, precision=precision, engine=engine, cache=False)
 
     return load
 
@@ -60,27 +61,42 @@ def decibels(expected, actual):
     return 10 * np.log10(np.square(expected).sum() / np.square(expected - actual).sum())
 
 
-def with_weights_of(package, network, recipes):
-    """The network, given the package's weights: in fp16, decompressed by coremltools."""
+def with_weights_of(package, network, recipes, rounded):
+    """The network, given the package's weights as coremltools decompresses them, to fp16.
+
+    Unless `rounded`, an int8 weight is instead the exact product of its code and its scale.
+    """
+    from coremltools.converters.mil.frontend.milproto.load import load as load_program
+
+    def weight(op):
+        if op.op_type == "const":
+            return op.outputs[0].val
+        if op.op_type == "constexpr_blockwise_shift_scale" and not rounded:
+            return op.data.val * op.scale.val.astype(np.float32)
+        return op.materialized_val_inference()
+
     model = recipes.ct.models.MLModel(str(package), skip_model_load=True)
-    program = recipes.optimize.decompress_weights(model)._mil_program
+    spec = model.get_spec()
+    program = load_program(spec, spec.specificationVersion, model.weights_dir)
     ops = [op for op in program.functions["main"].operations if op.op_type in ("conv", "linear")]
     layers = [layer for layer in network.modules() if hasattr(layer, "weight")]
     for layer, op in zip(layers, ops, strict=True):
-        layer.weight.copy_(recipes.torch.tensor(op.weight.val))
+        layer.weight.copy_(recipes.torch.tensor(weight(op.weight.op)))
         layer.bias.copy_(recipes.torch.tensor(op.bias.val))
     return network
 
 
+@pytest.mark.parametrize("engine", ["onnxruntime", "fused"])
 @pytest.mark.parametrize("name", ["resnet18", "resnet18_int8", "resnet18_palette4"])
-def test_resnet(recipes, load, folder, photos, name):
-    models = {precision: load(name, precision) for precision in LEAST_DB}
-    network, labels = recipes.ResNet18(), recipes.imagenet_labels()
-    network = with_weights_of(recipes.converted(name, folder), network, recipes)
-    for photo in photos:
-        pixels = recipes.torch.tensor(np.asarray(photo)).permute(2, 0, 1)[None] / 255
-        expected = network(pixels)[0].numpy()
-        for precision, model in models.items():
+def test_resnet(recipes, load, folder, photos, name, engine):
+    package, labels = recipes.converted(name, folder), recipes.imagenet_labels()
+    for precision in LEAST_DB:
+        model = load(name, precision, engine)
+        rounded = (precision, engine) != ("fast", "fused")  # which multiplies by the int8 codes
+        network = with_weights_of(package, recipes.ResNet18(), recipes, rounded)
+        for photo in photos:
+            pixels = recipes.torch.tensor(np.asarray(photo)).permute(2, 0, 1)[None] / 255
+            expected = network(pixels)[0].numpy()
             result = model.predict({"image": photo})
             assert result["label"] == labels[expected.argmax()]
             actual = [result["label_probs"][label] for label in labels]
