@@ -7,3 +7,7 @@ UNZIPPED_BYTES = 32 * 2**30
 ZIP_ENTRIES = 100_000
 TENSOR_ELEMENTS = 2**31  # 8 GiB of float32
 MADE_UP_ELEMENTS = 2**28  # of all the inputs that nobody gave
+
+
+class TooLarge(ValueError):
+    """A computed tensor is past these limits, which is no fault of the model's."""

@@ -221,7 +221,7 @@ class Builder:
         if min(sizes, default=0) < 0:
             raise ValueError(f"its result would have the shape {list(dims)}")
         if len(dims) > limits.RANK or math.prod(sizes) > limits.TENSOR_ELEMENTS:
-            raise ValueError(
+            raise limits.TooLarge(
                 f"a tensor of shape {list(dims)} is past the limit of {limits.RANK} axes"
                 f" and {limits.TENSOR_ELEMENTS:,} elements"
             )

@@ -15,13 +15,13 @@ from offchip.coreml.program import Operation, TensorType
 from offchip.coreml.source import CoreMLSource
 from offchip.errors import InputError, ModelError
 from offchip.graph.value import Value
+from offchip.limits import TooLarge
 from offchip.origin import Origin
 from offchip.samples import Shapes, made_up
 from offchip.spec import Interface, Spec, show_shape, usual_shape
 
 # Past these, a shape is only worked through the program, and the model is not run at it.
 _MOST_FLOPS, _MOST_ELEMENTS = 500e9, 2**27
-_PAST_OUR_LIMIT = "is past the limit of"
 
 
 @dataclass
@@ -65,7 +65,7 @@ def try_shapes(source: CoreMLSource) -> tuple[list[Finding], list[Survey]]:
         try:
             graph = source.lower("declared", shapes, survey).graph
         except ModelError as error:
-            if shapes and _PAST_OUR_LIMIT in str(error):
+            if shapes and isinstance(error.__cause__, TooLarge):
                 message = f"A tensor is too large for offchip{at}, so that shape was not tried."
                 remedy = "See that the device has the memory for it, or allow only smaller shapes."
                 findings.append(Finding("not-checked", "note", message, where, remedy))
