@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from offchip.spec import Array, Spec, usual_shape
+from offchip.spec import COLOUR, Array, Spec, usual_shape
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-_COLOUR = ("RGB", "BGR")
 
 
 def pixels(spec: Spec, value: Any) -> Any:
@@ -22,24 +20,26 @@ def pixels(spec: Spec, value: Any) -> Any:
         return value
     if value.mode.startswith("I;16") and spec.image != "F":  # converting would clip it
         value = pil.fromarray(np.rint(np.asarray(value) / 257).astype(np.uint8))
-    return np.asarray(value.convert("RGB" if spec.image in _COLOUR else spec.image))
+    return np.asarray(value.convert("RGB" if spec.image in COLOUR else spec.image))
 
 
 def to_tensor(spec: Spec, rows: Array) -> Array:
     """Lay out rows of RGB or grey pixels. An array of any other shape passes."""
-    if spec.image not in _COLOUR:
+    if spec.image not in COLOUR:
         return rows[None, None] if rows.ndim == 2 else rows
-    if rows.ndim != 3 or rows.shape[2] != 3:
-        return rows
-    planes = rows.transpose(2, 0, 1)
-    return (planes[::-1] if spec.image == "BGR" else planes)[None]
+    return as_planes(spec, rows)[None] if rows.ndim == 3 and rows.shape[2] == 3 else rows
+
+
+def as_planes(spec: Spec, rows: Array) -> Array:
+    """From (..., height, width, RGB) to the model's (..., channel, height, width)."""
+    return np.moveaxis(rows[..., ::-1] if spec.image == "BGR" else rows, -1, -3)
 
 
 def remedy(spec: Spec, refused: tuple[int, ...]) -> str:
     *leading, height, width = usual_shape(spec)
     if list(refused[:-2]) == leading:
         return f"Resize the picture, as with image.resize(({width}, {height}))."
-    rows = f"[height, width{', 3' if spec.image in _COLOUR else ''}]"
+    rows = f"[height, width{', 3' if spec.image in COLOUR else ''}]"
     return f"Give a PIL image, or its pixels as {rows}."
 
 

@@ -12,6 +12,7 @@ Array = NDArray[Any]
 Shape = tuple[int | None, ...]
 Precision = Literal["fast", "float32", "declared"]
 ImageFormat = Literal["RGB", "BGR", "L", "F"]
+COLOUR = ("RGB", "BGR")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,9 @@ from offchip.checks.report import Report
 from offchip.checks.sides import Loaded, Outputs, Program, Recorded, Side
 from offchip.errors import InputError, listed
 from offchip.feed import checked_feed
+from offchip.images import as_planes
 from offchip.media.feeds import Feed, Steps
+from offchip.spec import COLOUR
 
 
 @dataclass(frozen=True)
@@ -172,8 +174,8 @@ def _with_images_like(side: Side, outputs: Outputs, others: Outputs) -> Outputs:
     images: Outputs = {}
     for spec in (spec for spec in specs if spec.image and spec.name in outputs):
         pixels = outputs[spec.name].astype(np.float32)
-        if spec.image in ("RGB", "BGR") and pixels.squeeze().shape not in shapes:
-            pixels = np.moveaxis(pixels[..., ::-1] if spec.image == "BGR" else pixels, -1, -3)
+        if spec.image in COLOUR and pixels.squeeze().shape not in shapes:
+            pixels = as_planes(spec, pixels)
         images[spec.name] = pixels
     return outputs | images
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from offchip.coreml.proto import Message, enum_name
-from offchip.spec import ImageFormat, Spec
+from offchip.spec import COLOUR, ImageFormat, Spec
 
 Labels = tuple[str, ...] | tuple[int, ...]
 
@@ -76,7 +76,7 @@ def image_spec(
     enumerated: list[tuple[int, ...]],
 ) -> Spec:
     """Describe an image as its tensor. Sizes and ranges come height first."""
-    channels = 3 if image in ("RGB", "BGR") else 1
+    channels = 3 if image in COLOUR else 1
     return replace(
         spec,
         image=image,

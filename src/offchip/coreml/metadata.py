@@ -8,7 +8,7 @@ import numpy as np
 
 from offchip.coreml.description import Description, Signature, image_spec, size_range
 from offchip.errors import ModelError
-from offchip.spec import ImageFormat, Interface, Spec, usual_shape
+from offchip.spec import COLOUR, ImageFormat, Interface, Spec, usual_shape
 
 _DTYPES = {
     "Float16": "float16",
@@ -147,6 +147,6 @@ def _spec(feature: dict[str, Any]) -> Spec:
 
 def _image_format(feature: dict[str, Any]) -> ImageFormat:
     space = feature["colorspace"]
-    if space in ("RGB", "BGR"):
+    if space in COLOUR:
         return "RGB" if space == "RGB" else "BGR"
     return "F" if "16" in space else "L"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from offchip.errors import InputError
-from offchip.spec import Array, Spec
+from offchip.spec import COLOUR, Array, Spec
 
 _ARRAY_TYPES = ("float32", "float64", "int32", "int8")
 
@@ -29,7 +29,7 @@ def accepted_array(spec: Spec, value: Any, role: str) -> Array:
 
 
 def returned(spec: Spec, value: Any) -> Any:
-    if spec.image in ("RGB", "BGR"):
+    if spec.image in COLOUR:
         return value.convert("RGBA")
     if not isinstance(value, np.ndarray):
         return value
@@ -39,7 +39,7 @@ def returned(spec: Spec, value: Any) -> Any:
 
 def _input(spec: Spec, value: Any) -> Any:
     if spec.image:
-        modes = ("RGB", "RGBA") if spec.image in ("RGB", "BGR") else (spec.image,)
+        modes = ("RGB", "RGBA") if spec.image in COLOUR else (spec.image,)
         if getattr(value, "mode", None) not in modes:
             raise InputError(f"input {spec.name!r} must be a PIL image of mode {modes[0]!r}.")
         return value
