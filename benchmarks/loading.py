@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import offchip
-from offchip.coreml.read import read
+from offchip.formats.coreml.read import read
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 LAYER = """

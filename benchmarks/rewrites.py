@@ -12,7 +12,7 @@ from unittest import mock
 
 import offchip
 from offchip.graph import rewrites
-from offchip.samples import made_up
+from offchip.inputs.made_up import made_up
 
 SECONDS_A_TURN = 0.1
 

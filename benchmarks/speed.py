@@ -31,9 +31,9 @@ import numpy as np
 from PIL import Image
 
 import offchip
-from offchip.engines.fused import native
-from offchip.engines.fused.kernels.emit import Function, Variable
-from offchip.formats import open_source
+from offchip.engines.fused.codegen.emit import Function, Variable
+from offchip.engines.fused.targets import native
+from offchip.formats.table import open_source
 from offchip.graph.flops import count_flops
 
 TOOLS = Path(__file__).resolve().parents[2] / "shared" / "tools"

@@ -14,9 +14,9 @@ import offchip
 from offchip.checks.literal import whole_feed
 from offchip.checks.trace import trace
 from offchip.cli.bench import _peak_memory
-from offchip.formats import open_source
-from offchip.locate import locate
-from offchip.samples import made_up
+from offchip.formats.table import open_source
+from offchip.inputs.made_up import made_up
+from offchip.locate.paths import locate
 
 
 def timed(function, *arguments):

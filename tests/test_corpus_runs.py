@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import offchip
-from offchip.samples import made_up
+from offchip.inputs.made_up import made_up
 
 DTLN = "dtln-aec-128/DTLN_AEC_128_Part1.mlpackage"
 WEIGHTLESS = [

@@ -8,8 +8,8 @@ import soundfile
 
 import offchip
 from offchip.errors import InputError
-from offchip.feedback import check_feedback, infer_feedback
 from offchip.graph.ancestry import ancestry
+from offchip.inputs.feedback import check_feedback, infer_feedback
 from offchip.spec import Interface, Spec
 
 SILERO = {"new_hidden_state": "hidden_state", "new_cell_state": "cell_state"}

@@ -8,14 +8,15 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from offchip import images, prepared
+from offchip.base.files import StrPath
+from offchip.base.origin import Cost
 from offchip.engines.base import Provider
 from offchip.errors import InputError, ModelWarning, listed, printable
-from offchip.feed import checked_feed
-from offchip.files import StrPath
-from offchip.locate import locate
-from offchip.options import EngineName, Options
-from offchip.origin import Cost
+from offchip.inputs import pixels as images
+from offchip.inputs.validating import checked_feed
+from offchip.loading import prepared
+from offchip.loading.options import EngineName, Options
+from offchip.locate.paths import locate
 from offchip.spec import Array, Precision, Spec
 from offchip.state import State
 from offchip.stream import Stream
@@ -49,7 +50,7 @@ def load(
     Raises:
         OffchipError: If the model or an option is at fault.
     """
-    from offchip.engines.ort import checked_providers
+    from offchip.engines.ort.engine import checked_providers
 
     options = Options(
         function, precision, engine, threads, checked_providers(providers), cache, random_weights
@@ -130,8 +131,8 @@ class Model:
 
     def export_onnx(self, path: StrPath, *, precision: Precision = "float32") -> None:
         """Write the model as standard ONNX. Above 2 GB, its weights go to `<path>.data`."""
-        from offchip.export import export_onnx
-        from offchip.formats import open_source
+        from offchip.formats.onnx.write import export_onnx
+        from offchip.formats.table import open_source
 
         source = open_source(self._path, self._options.function, self._options.random_weights)
         export_onnx(source, path, precision)

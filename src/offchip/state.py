@@ -8,7 +8,7 @@ import numpy as np
 
 from offchip.engines.base import Engine
 from offchip.errors import InputError, did_you_mean, listed
-from offchip.feed import checked_array
+from offchip.inputs.validating import checked_array
 from offchip.spec import Array, Spec, show_shape, usual_shape, working_dtype
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from offchip.errors import InputError
-from offchip.feedback import Ancestry, check_feedback, infer_feedback, returned_as_given
+from offchip.inputs.feedback import Ancestry, check_feedback, infer_feedback, returned_as_given
 from offchip.spec import Interface, usual_shape, working_dtype
 
 

@@ -43,9 +43,9 @@ def assert_close(
     """
     __tracebackhide__ = True  # for pytest
     from offchip.checks.closeness import tolerance_for
-    from offchip.checks.compare import Comparison, arithmetic_among
     from offchip.checks.report import Report
-    from offchip.checks.sides import Recorded, side_of
+    from offchip.comparing.comparison import Comparison, arithmetic_among
+    from offchip.comparing.sides import Recorded, side_of
 
     sides = side_of(actual, "actual"), side_of(expected, "expected")
     if inputs is None and not all(isinstance(side, Recorded) for side in sides):

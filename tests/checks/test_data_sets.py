@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from offchip.media import calls
+from offchip.jobs import calls
 
 H = "tensor<fp16, [4]>"
 CLUSTER = """

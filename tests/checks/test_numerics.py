@@ -6,7 +6,7 @@ from mil import literal
 
 from offchip.checks.divergence import paired
 from offchip.checks.trace import trace
-from offchip.formats import open_source
+from offchip.formats.table import open_source
 
 H, F, I = (f"tensor<{dtype}, [4]>" for dtype in ("fp16", "fp32", "int32"))  # noqa: E741
 ONE, ONES = "fp16(0x1p+0)", literal(np.ones(4))

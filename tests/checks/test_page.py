@@ -72,7 +72,7 @@ def test_one_fault_among_many_ops_is_seen(command, bundle, count):
 
 
 def test_buffer_map(command, shared):
-    from offchip.ryzen import meta
+    from offchip.formats.ryzen import meta
 
     path = shared / "models" / "sd3-front" / "pos_embedprojConv_meta.json"
     command("check", path, "--html", "p.html")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from offchip import InputError, Spec
-from offchip.samples import likely_shape, made_up
+from offchip.inputs.made_up import likely_shape, made_up
 from offchip.spec import Interface
 
 

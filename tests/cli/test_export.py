@@ -33,6 +33,6 @@ def test_export_does_not_overwrite_its_own_source(cli, scale):
 
 
 def test_a_file_of_weights_is_announced(cli, scale, monkeypatch):
-    monkeypatch.setattr("offchip.export.INLINE_BYTES", -1)
+    monkeypatch.setattr("offchip.formats.onnx.write.INLINE_BYTES", -1)
     assert "wrote out.onnx.data" in cli("export", scale, "out.onnx").out
     assert cli.json("export", scale, "out.onnx")["files"] == ["out.onnx", "out.onnx.data"]

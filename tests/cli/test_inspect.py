@@ -5,7 +5,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from offchip.coreml.read import read
+from offchip.formats.coreml.read import read
 from offchip.graph.flops import count_flops
 
 LINEAR = """

@@ -47,7 +47,7 @@ def test_ctrl_c_is_quiet(cli, monkeypatch):
     def interrupted():
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("offchip.engines.cache.usage", interrupted)
+    monkeypatch.setattr("offchip.loading.cache.usage", interrupted)
     assert cli("cache", status=130).err == ""
 
 

@@ -10,10 +10,11 @@ from numpy.lib.format import write_array_header_1_0
 from PIL import Image
 
 from offchip import InputError, Spec
-from offchip.media import audio, images, results, tensors
-from offchip.media.feeds import fit
+from offchip.jobs import results
+from offchip.jobs.fitting import fit
+from offchip.jobs.given import Typed, read_given
+from offchip.media import audio, images, tensors
 from offchip.media.literals import parse_literal
-from offchip.media.sources import Typed, read_given
 from offchip.spec import Interface
 
 FLOAT = np.dtype(np.float32)

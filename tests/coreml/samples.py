@@ -6,9 +6,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from offchip.coreml.read import read
 from offchip.errors import ModelError
-from offchip.locate import locate
+from offchip.formats.coreml.read import read
+from offchip.locate.paths import locate
 
 LFS_POINTER = (
     b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 882304\n"

@@ -17,7 +17,7 @@ from coreml.samples import (
     zipped,
 )
 
-from offchip import limits
+from offchip.base import limits
 
 CLUTTER = {
     "__MACOSX/M.mlmodelc/._model.mil": b"\0\5",

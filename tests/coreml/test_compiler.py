@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import offchip
-from offchip.coreml.compiler import compile_model
-from offchip.coreml.printer import program_text
-from offchip.coreml.read import read
-from offchip.coreml.text import parse
-from offchip.samples import made_up
+from offchip.formats.coreml.compiler import compile_model
+from offchip.formats.coreml.mil.printer import program_text
+from offchip.formats.coreml.mil.text import parse
+from offchip.formats.coreml.read import read
+from offchip.inputs.made_up import made_up
 
 
 def lines(text):

@@ -7,9 +7,9 @@ import pytest
 from coreml.samples import LFS_POINTER, coremldata, opened, program, refusal, write
 from google.protobuf.text_format import Parse
 
-from offchip.coreml.classifier import Classifier
-from offchip.coreml.proto import schema
 from offchip.errors import InputError
+from offchip.formats.coreml.classifier import Classifier
+from offchip.formats.coreml.proto import schema
 from offchip.spec import Spec
 
 FLOAT32 = np.dtype(np.float32)

@@ -10,7 +10,7 @@ import pytest
 from coreml.samples import bundle_files, link, opened, program, refusal, write, zipped
 
 from offchip.errors import InputError
-from offchip.locate import format_of, locate
+from offchip.locate.paths import format_of, locate
 
 PACKAGE = {"Manifest.json": "{}", "Data/com.apple.CoreML/model.mlmodel": "x"}
 
@@ -75,7 +75,7 @@ def test_a_pipe_is_refused_without_blocking(tmp_path):
 
 def test_locating_imports_nothing_heavy(tmp_path):
     script = (
-        "import sys; from offchip.locate import locate; locate(sys.argv[1]);"
+        "import sys; from offchip.locate.paths import locate; locate(sys.argv[1]);"
         "print({'onnx', 'google.protobuf', 'coremltools', 'huggingface_hub'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, write(tmp_path, bundle_files())]

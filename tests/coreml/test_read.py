@@ -17,12 +17,12 @@ from coreml.samples import (
     write,
 )
 
-from offchip.coreml.program import DTYPES
-from offchip.coreml.proto import schema
-from offchip.coreml.read import from_spec
-from offchip.coreml.walk import blobs, operations
-from offchip.coreml.weights import Weights
 from offchip.errors import UnsupportedError
+from offchip.formats.coreml.containers.weights import Weights
+from offchip.formats.coreml.mil.program import DTYPES
+from offchip.formats.coreml.mil.walk import blobs, operations
+from offchip.formats.coreml.proto import schema
+from offchip.formats.coreml.read import from_spec
 
 ROOT_MODEL = "Data/com.apple.CoreML/model.mlmodel"
 
@@ -220,7 +220,7 @@ import sys
 from pathlib import Path
 sys.modules["torch"] = None  # coremltools would spend seconds importing it
 if {before}: import coremltools
-from offchip.coreml.read import read
+from offchip.formats.coreml.read import read
 read(Path(sys.argv[1]))
 assert ("coremltools" in sys.modules) == {before}
 import coremltools

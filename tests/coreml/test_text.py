@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from coreml.samples import comparable, opened, program, refusal, weighted, write
 
-from offchip import limits
-from offchip.coreml.program import Blob, ListType, StateType, TensorType, Variable
-from offchip.coreml.text import parse
-from offchip.coreml.walk import plain
+from offchip.base import limits
 from offchip.errors import UnsupportedError
+from offchip.formats.coreml.mil.program import Blob, ListType, StateType, TensorType, Variable
+from offchip.formats.coreml.mil.text import parse
+from offchip.formats.coreml.mil.walk import plain
 
 
 def body(text):

@@ -8,10 +8,10 @@ from coreml.samples import bundle_files, comparable, opened, write, zipped
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from offchip.coreml import program as mil
-from offchip.coreml.text import parse
-from offchip.coreml.walk import blobs
 from offchip.errors import OffchipError
+from offchip.formats.coreml.mil import program as mil
+from offchip.formats.coreml.mil.text import parse
+from offchip.formats.coreml.mil.walk import blobs
 
 
 def seeded(examples):

@@ -18,8 +18,8 @@ from coreml.samples import (
     write,
 )
 
-from offchip.coreml.program import DTYPES, SUB_BYTE_BITS, Blob, TensorType
-from offchip.coreml.weights import Weights
+from offchip.formats.coreml.containers.weights import Weights
+from offchip.formats.coreml.mil.program import DTYPES, SUB_BYTE_BITS, Blob, TensorType
 
 BLOB = Blob(WEIGHT_PATH, 64)
 

@@ -3,12 +3,12 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 
-from offchip.engines.fused import native
+from offchip.base.origin import Origin
 from offchip.engines.fused.compiler import compile_model
-from offchip.engines.fused.engine import FusedEngine
+from offchip.engines.fused.runtime.engine import FusedEngine
+from offchip.engines.fused.targets import native
 from offchip.errors import UnsupportedError
 from offchip.graph.builder import Builder
-from offchip.origin import Origin
 
 
 class Graphs:

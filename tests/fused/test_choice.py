@@ -9,7 +9,7 @@ import pytest
 from mil import literal, program
 
 import offchip
-from offchip.engines.fused import native
+from offchip.engines.fused.targets import native
 from offchip.errors import InputError, ModelError, UnsupportedError
 
 pytestmark = pytest.mark.usefixtures("graphs")
@@ -61,7 +61,7 @@ def test_a_host_that_cannot_run_generated_code(bundle, monkeypatch):
 
 @pytest.mark.parametrize("engine", ["auto", "fused"])
 def test_sizes_that_the_code_assumed_away_still_work(bundle, normal, monkeypatch, engine):
-    monkeypatch.setattr("offchip.engines.choice._LEAST_WEIGHTS", 0)
+    monkeypatch.setattr("offchip.loading.choice._LEAST_WEIGHTS", 0)
     model = offchip.load(bundle(SUM), engine=engine)
     assert model._engine.name == "fused"
     for m, n in [(5, 5), (5, 1), (1, 3), (1, 1)]:

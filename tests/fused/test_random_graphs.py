@@ -8,7 +8,7 @@ import random
 import numpy as np
 import pytest
 
-from offchip.engines.fused import native
+from offchip.engines.fused.targets import native
 
 SIZES = (1, 2, 3, 5, 7, 8, 12, 16, 17, 33, 50, 67)
 MOST_ELEMENTS = 40_000

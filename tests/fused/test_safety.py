@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from offchip.engines.fused import native
 from offchip.engines.fused.compiler import compile_model
-from offchip.engines.fused.program import CODE
-from offchip.engines.fused.schedule import Unfit
+from offchip.engines.fused.runtime.program import CODE
+from offchip.engines.fused.schedule.steps import Unfit
+from offchip.engines.fused.targets import native
 from offchip.errors import InputError
 from offchip.graph.weight import Coded, Weight
 

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import offchip
-from offchip.coreml.compiler import compile_model
+from offchip.formats.coreml.compiler import compile_model
 
 
 @pytest.fixture(params=["package", "compiled", "compiled with an empty coremldata.bin"])

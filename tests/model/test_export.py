@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 
 import offchip
-from offchip import export
+from offchip.formats.onnx import write as export
 
 WEIGHT = np.arange(512, dtype=np.float32).reshape(128, 4)
 

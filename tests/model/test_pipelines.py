@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import offchip
 from offchip.cli import main
-from offchip.coreml.compiler import compile_model
+from offchip.formats.coreml.compiler import compile_model
 
 X = np.linspace(-1, 1, 16, dtype=np.float32)[None]
 

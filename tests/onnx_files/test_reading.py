@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 import offchip
 from offchip.errors import ModelError, UnsupportedError
-from offchip.formats import open_source
+from offchip.formats.table import open_source
 from offchip.graph.builder import origin_of
 
 X = np.random.default_rng(0).normal(size=(2, 4, 6)).astype(np.float32)

@@ -5,8 +5,8 @@ from coremltools.converters.mil.frontend.milproto.load import load as load_progr
 from mil import Const, check, literal, load, program, run
 
 import offchip
-from offchip.coreml.lower import Scope
-from offchip.formats import open_source
+from offchip.formats.coreml.lower import Scope
+from offchip.formats.table import open_source
 
 UINT3_TABLE = "-0x1.1a7874p+5 0x1.e2a27cp+2 0x1.d351a8p+4 0x1.406418p+0 -0x1.4a4468p+3"
 UINT3_TABLE += " 0x1.8bb9d4p+2 -0x1.42132ap+3 0x1.99084ep+3"

@@ -10,7 +10,7 @@ from mil import Const, Flexible, check, load, one_op, program, run
 
 import offchip
 from offchip import OffchipError
-from offchip.formats import open_source
+from offchip.formats.table import open_source
 
 X = np.arange(24.0).reshape(2, 3, 4)
 IMAGE = np.arange(2.0 * 8 * 4 * 6).reshape(2, 8, 4, 6)

@@ -4,7 +4,7 @@ import pytest
 from coremltools.converters.mil.mil.input_type import TupleInputType
 from coremltools.converters.mil.mil.ops.registry import SSAOpRegistry
 
-from offchip.coreml.ops import registry
+from offchip.formats.coreml.ops import registry
 from offchip.graph.value import Value
 
 VERSIONS = {

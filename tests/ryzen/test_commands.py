@@ -15,7 +15,7 @@ from torch import nn
 
 import offchip
 from offchip.cli import main
-from offchip.ryzen import report
+from offchip.formats.ryzen import report
 
 WRITTEN_EARLIER = Path(__file__).parent / "format_1"
 

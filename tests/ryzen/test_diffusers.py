@@ -28,7 +28,7 @@ from ryzen.tools import (
 )
 
 import offchip
-from offchip.ryzen import report
+from offchip.formats.ryzen import report
 
 pytestmark = pytest.mark.slow
 

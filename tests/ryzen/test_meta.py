@@ -5,8 +5,8 @@ from fractions import Fraction
 import pytest
 
 from offchip.errors import ModelError, UnsupportedError
-from offchip.ryzen import buffers, meta
-from offchip.ryzen.expressions import evaluate
+from offchip.formats.ryzen import buffers, meta
+from offchip.formats.ryzen.expressions import evaluate
 
 
 def test_real_metas_are_written_back_as_they_were(front_meta, real_metas, tmp_path):

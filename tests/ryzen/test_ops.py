@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from ryzen.tools import bf16, in_blocks
 
 import offchip
-from offchip.ryzen import buffers, meta
-from offchip.ryzen.meta import Attribute, Buffer, Meta, Op, Tensor
-from offchip.ryzen.packing import Conv, Gemm, MatMul
+from offchip.formats.ryzen import buffers, meta
+from offchip.formats.ryzen.meta import Attribute, Buffer, Meta, Op, Tensor
+from offchip.formats.ryzen.packing import Conv, Gemm, MatMul
 
 
 @pytest.fixture(autouse=True)

@@ -6,8 +6,8 @@ import pytest
 import torch
 from ryzen.tools import in_blocks
 
-from offchip.ryzen import bfp, constants
-from offchip.ryzen.packing import Conv, Gemm, MatMul, Plain, UnbiasedGemm
+from offchip.formats.ryzen import bfp, constants
+from offchip.formats.ryzen.packing import Conv, Gemm, MatMul, Plain, UnbiasedGemm
 
 RNG = np.random.default_rng(0)
 

@@ -19,8 +19,8 @@ from ryzen.tools import (
 from torch import nn
 
 import offchip
-from offchip.checks.ryzen import check_ryzen
-from offchip.ryzen import bundle, offload
+from offchip.formats.ryzen import bundle, offload
+from offchip.formats.ryzen.checks.run import check_ryzen
 
 AUTOENCODER_OPS = {"SDConv": 4, "SDGroupNorm": 2, "SDAdd": 2, "SDGemm": 4, "SDMHA_VAE": 1}
 BOUNDARY = {"Pad": 1, "Transpose": 2, "CastAvx": 2, "Slice": 1}

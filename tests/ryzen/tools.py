@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 import offchip
-from offchip.formats import open_source
-from offchip.ryzen.partition import partition
+from offchip.formats.ryzen.partition import partition
+from offchip.formats.table import open_source
 
 EXPORTERS = ["torchscript", "dynamo"]
 

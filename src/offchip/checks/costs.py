@@ -2,15 +2,15 @@
 
 import onnx_ir as ir
 
+from offchip.base.origin import Origin
 from offchip.checks.closeness import Arithmetic, coarsest
-from offchip.coreml.program import DTYPES, TensorType
-from offchip.coreml.source import CoreMLSource
-from offchip.coreml.walk import operations
+from offchip.formats.coreml.mil.program import DTYPES, TensorType
+from offchip.formats.coreml.mil.walk import operations
+from offchip.formats.coreml.source import CoreMLSource
 from offchip.graph.builder import origin_of
 from offchip.graph.flops import count_flops
 from offchip.graph.source import Source
 from offchip.graph.value import Value
-from offchip.origin import Origin
 
 
 def flops_by_op(graph: ir.Graph) -> dict[Origin, int]:

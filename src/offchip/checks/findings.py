@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from offchip.origin import Origin
+from offchip.base.origin import Origin
 
 Severity = Literal["error", "warning", "note"]
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import onnx_ir as ir
 
-from offchip.engines import cache
 from offchip.engines.base import Engine
-from offchip.engines.ort import CPU, OrtEngine
-from offchip.engines.ort_prepare import save
+from offchip.engines.ort.engine import CPU, OrtEngine
+from offchip.engines.ort.prepare import save
 from offchip.errors import OffchipError
-from offchip.feed import checked_feed
+from offchip.inputs.validating import checked_feed
+from offchip.loading import cache
 from offchip.spec import Array, Interface
 from offchip.state import State
 

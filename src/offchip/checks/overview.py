@@ -3,17 +3,17 @@
 from contextlib import suppress
 from pathlib import Path
 
-from offchip.checks.coreml.neural_engine import eligibility
-from offchip.checks.coreml.shapes import Survey
-from offchip.checks.coreml.sites import sites
 from offchip.checks.costs import flops_by_op
 from offchip.checks.report import BufferMap, Report
-from offchip.coreml.source import CoreMLSource
 from offchip.errors import OffchipError
-from offchip.formats import open_source
-from offchip.locate import format_of
-from offchip.ryzen import bundle
-from offchip.ryzen.buffers import plan
+from offchip.formats.coreml.checks.neural_engine import eligibility
+from offchip.formats.coreml.checks.shapes import Survey
+from offchip.formats.coreml.checks.sites import sites
+from offchip.formats.coreml.source import CoreMLSource
+from offchip.formats.ryzen import bundle
+from offchip.formats.ryzen.buffers import plan
+from offchip.formats.table import open_source
+from offchip.locate.paths import format_of
 from offchip.spec import usual_shape
 
 

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from offchip.base.origin import Origin
 from offchip.checks.closeness import Difference, Tolerance
 from offchip.checks.findings import Finding
-from offchip.origin import Origin
 
 if TYPE_CHECKING:
-    from offchip.checks.coreml.neural_engine import Eligibility
-    from offchip.checks.coreml.suggest import Suggestion
     from offchip.checks.divergence import Pair
     from offchip.checks.drift import Drift
-    from offchip.ryzen.buffers import Plan
+    from offchip.formats.coreml.checks.neural_engine import Eligibility
+    from offchip.formats.coreml.checks.suggest import Suggestion
+    from offchip.formats.ryzen.buffers import Plan
 
 
 class BufferMap(NamedTuple):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from offchip.base.origin import Origin
 from offchip.checks.findings import Finding, Severity
 from offchip.checks.probes import Reading
-from offchip.coreml.program import Operation
-from offchip.origin import Origin
+from offchip.formats.coreml.mil.program import Operation
 from offchip.spec import Array
 
 

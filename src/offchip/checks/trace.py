@@ -5,15 +5,15 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
-from offchip.checks.coreml.tracer import Tracer
+from offchip.base.origin import Origin
 from offchip.checks.literal import Feed, named_results, run_literally, shapes_of
 from offchip.checks.probes import Probes
 from offchip.checks.steps import Step, Trace
-from offchip.coreml.source import CoreMLSource
+from offchip.formats.coreml.checks.tracer import Tracer
+from offchip.formats.coreml.source import CoreMLSource
 from offchip.graph.builder import Builder, origin_of
 from offchip.graph.source import Source
 from offchip.graph.value import Value
-from offchip.origin import Origin
 from offchip.spec import Precision
 
 _NARROW = {"float16": "fp16", "bfloat16": "bf16"}

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from offchip.cli import console, options
-from offchip.media import feeds
-from offchip.media.sources import read_given
-from offchip.samples import made_up
+from offchip.inputs.made_up import made_up
+from offchip.jobs import fitting as feeds
+from offchip.jobs.given import read_given
 from offchip.spec import show_shape
 
 _SECONDS = 2.0  # spent on timing, unless --runs says otherwise

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from offchip.cli import console, options
-from offchip.engines import cache as store
+from offchip.loading import cache as store
 
 
 def cache(

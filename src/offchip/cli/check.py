@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
+from offchip.base.files import writable_path
 from offchip.checks.report import Report
 from offchip.cli import console, options, reports
-from offchip.cli.feeding import Feedback, Feeding, Overlap, Streamed, announce, parse_routes
-from offchip.datasets.folders import data_set
+from offchip.cli.inputs import Feedback, Feeding, Overlap, Streamed, announce, parse_routes
 from offchip.errors import InputError, ModelError
-from offchip.files import writable_path
-from offchip.layout import BUNDLE_SUFFIXES
-from offchip.locate import format_of, locate
-from offchip.media.calls import open_stream
-from offchip.media.feeds import Steps
+from offchip.jobs.calls import open_stream
+from offchip.jobs.fitting import Steps
+from offchip.jobs.folders import data_set
+from offchip.locate.layout import BUNDLE_SUFFIXES
+from offchip.locate.paths import format_of, locate
 from offchip.model import load
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ def _located(path: str) -> Path:
 
 
 def _check_coreml(path: Path, request: _Request, suggest: bool, report: Report) -> None:
-    from offchip.checks.coreml import run
+    from offchip.formats.coreml.checks import run
 
     source = run.check_files(path, request.function, request.random_weights, report)
     can_run = source and run.check_program(source, report)
@@ -139,8 +139,8 @@ def _check_ryzen(path: Path, request: _Request, for_page: bool, report: Report) 
     """Also for a plain ONNX file."""
     from offchip.checks.numerics import check_numerics
     from offchip.checks.overview import add_overview
-    from offchip.checks.ryzen import check_ryzen
-    from offchip.formats import open_source
+    from offchip.formats.ryzen.checks.run import check_ryzen
+    from offchip.formats.table import open_source
 
     report.findings += check_ryzen(path)
     if for_page:

@@ -5,10 +5,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from offchip.base.files import writable_path
 from offchip.checks.closeness import Arithmetic, Difference, Tolerance, show_snr, tolerance_for
-from offchip.checks.compare import Comparison, arithmetic_among, with_recordings
 from offchip.checks.report import Report
-from offchip.checks.sides import (
+from offchip.cli import console, jobs, options, reports
+from offchip.cli.inputs import Feedback, Feeding, Overlap, Streamed, parse_routes
+from offchip.comparing.comparison import Comparison, arithmetic_among, with_recordings
+from offchip.comparing.sides import (
     Loaded,
     Outputs,
     Program,
@@ -17,18 +20,15 @@ from offchip.checks.sides import (
     open_side,
     with_precision,
 )
-from offchip.cli import console, jobs, options, reports
-from offchip.cli.feeding import Feedback, Feeding, Overlap, Streamed, parse_routes
-from offchip.datasets.folders import DataSet
-from offchip.datasets.journal import Journal, stamps
-from offchip.engines import cache
 from offchip.errors import InputError
-from offchip.files import writable_path
+from offchip.inputs.made_up import made_up
+from offchip.jobs.calls import open_stream
+from offchip.jobs.fitting import Feed, Steps
+from offchip.jobs.folders import DataSet
+from offchip.jobs.given import read_arrays
+from offchip.jobs.journal import Journal, stamps
+from offchip.loading import cache
 from offchip.media import Note
-from offchip.media.calls import open_stream
-from offchip.media.feeds import Feed, Steps
-from offchip.media.sources import read_arrays
-from offchip.samples import made_up
 
 Actual = Annotated[
     str,

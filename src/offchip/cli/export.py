@@ -2,10 +2,10 @@ from typing import Annotated
 
 from typer import Argument
 
+from offchip.base.files import writable_path
 from offchip.cli import console, options
 from offchip.errors import InputError
-from offchip.files import writable_path
-from offchip.locate import locate
+from offchip.locate.paths import locate
 
 
 def export(
@@ -21,8 +21,8 @@ def export(
     if path.suffix.lower() != ".onnx":  # most likely the arguments are the wrong way round
         raise InputError(f"cannot write {out}: its name must end in .onnx.")
 
-    from offchip.export import export_onnx
-    from offchip.formats import open_source
+    from offchip.formats.onnx.write import export_onnx
+    from offchip.formats.table import open_source
 
     found = locate(model)
     if path.exists() and path.samefile(found):

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 from typer import Option
 
 from offchip.cli import console
-from offchip.datasets import workers
-from offchip.datasets.folders import DataSet, data_set
-from offchip.datasets.journal import Journal, stamps
-from offchip.engines import cache
 from offchip.errors import InputError, OffchipError, printable
+from offchip.jobs import workers
+from offchip.jobs.folders import DataSet, data_set
+from offchip.jobs.journal import Journal, stamps
+from offchip.loading import cache
 from offchip.media import Note
 from offchip.model import Model
 
@@ -94,7 +94,7 @@ def data_set_for(inputs: Sequence[str] | None, address: str | None) -> DataSet |
 
 def job_name(data: DataSet, models: Sequence[Model], *settings: object) -> str:
     """It changes with anything but a sample's own files that could change a result."""
-    from offchip.formats import open_source
+    from offchip.formats.table import open_source
 
     files = [path for argument in data.shared for path in _paths_in(argument)]
     for model in models:

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from offchip import limits
+from offchip.base import limits
 from offchip.cli import console
 from offchip.errors import InputError
-from offchip.feed import shape_fault
-from offchip.media.sources import unknown_input
+from offchip.inputs.validating import shape_fault
+from offchip.jobs.given import unknown_input
+from offchip.loading.options import EngineName
 from offchip.model import Model, load
-from offchip.options import EngineName
 from offchip.spec import Interface, Precision, show_shape
 
 ModelPath = Annotated[

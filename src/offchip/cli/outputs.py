@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from offchip.cli import console
-from offchip.media.results import Result
+from offchip.jobs.results import Result
 from offchip.spec import Array, show_shape
 
 _TOP_LABELS = 5

@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 from offchip.cli import console, options
 from offchip.errors import InputError
-from offchip.layout import RYZEN_WRAPPER
-from offchip.locate import locate
+from offchip.locate.layout import RYZEN_WRAPPER
+from offchip.locate.paths import locate
 
 T = TypeVar("T")
 
@@ -35,9 +35,9 @@ def partition(
     json: options.Json = False,
 ) -> None:
     """Split an ONNX or Core ML model into Ryzen AI partitions and CPU nodes."""
-    from offchip.formats import open_source
-    from offchip.ryzen import partition as partitioner
-    from offchip.ryzen.partition.shapes import parse
+    from offchip.formats.ryzen import partition as partitioner
+    from offchip.formats.ryzen.partition.shapes import parse
+    from offchip.formats.table import open_source
 
     if not out:
         raise InputError("the folder to write has an empty name.")

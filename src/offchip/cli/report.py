@@ -9,11 +9,11 @@ from typer import Option
 
 from offchip.cli import console, options
 from offchip.errors import InputError
-from offchip.locate import format_of, locate
+from offchip.locate.paths import format_of, locate
 
 if TYPE_CHECKING:
-    from offchip.ryzen.bundle import Bundle
-    from offchip.ryzen.report import Report
+    from offchip.formats.ryzen.bundle import Bundle
+    from offchip.formats.ryzen.report import Report
 
 
 def report(
@@ -48,7 +48,7 @@ def report(
 
 
 def _show_tables(report: Report, other: Report | None = None) -> None:
-    from offchip.ryzen.report import WIDTH, draw
+    from offchip.formats.ryzen.report import WIDTH, draw
 
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else WIDTH
     for line in draw(report, other, width).splitlines():
@@ -56,8 +56,8 @@ def _show_tables(report: Report, other: Report | None = None) -> None:
 
 
 def _read(path: Path) -> tuple[Report, Bundle | None]:
-    from offchip.ryzen import bundle as bundles
-    from offchip.ryzen import report as reports
+    from offchip.formats.ryzen import bundle as bundles
+    from offchip.formats.ryzen import report as reports
 
     if format_of(path) == "report":
         return reports.read(path), None
@@ -70,7 +70,7 @@ def _read(path: Path) -> tuple[Report, Bundle | None]:
 
 
 def _explain(bundle: Bundle) -> dict[str, Any]:
-    from offchip.ryzen.offload import reasons, work
+    from offchip.formats.ryzen.offload import reasons, work
 
     return {"why": reasons(bundle), "flops": work(bundle)}
 

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from typer import Option
 
+from offchip.base.files import whole_file
+from offchip.base.origin import Origin
 from offchip.checks.closeness import Difference
 from offchip.checks.findings import Finding, Severity, figure, grouped
 from offchip.checks.report import Report
 from offchip.cli import console
-from offchip.files import whole_file
-from offchip.origin import Origin
 
 if TYPE_CHECKING:
-    from offchip.checks.coreml.neural_engine import Eligibility
-    from offchip.checks.coreml.suggest import Suggestion
+    from offchip.formats.coreml.checks.neural_engine import Eligibility
+    from offchip.formats.coreml.checks.suggest import Suggestion
 
 Html = Annotated[
     str | None, Option(metavar="FILE", help="Also write the results as one self-contained page.")

@@ -5,15 +5,17 @@ from typing import Annotated
 from typer import Exit, Option
 
 from offchip.cli import console, jobs, options
-from offchip.cli.feeding import Feedback, Feeding, Overlap, Streamed, announce, parse_routes
+from offchip.cli.inputs import Feedback, Feeding, Overlap, Streamed, announce, parse_routes
 from offchip.cli.outputs import describe, show_results, warn_of_non_finite
-from offchip.datasets.folders import DataSet
-from offchip.datasets.journal import Journal
 from offchip.errors import InputError, printable
-from offchip.media import Note, calls, feeds, results
+from offchip.jobs import calls, results
+from offchip.jobs import fitting as feeds
+from offchip.jobs.folders import DataSet
+from offchip.jobs.given import Given
+from offchip.jobs.journal import Journal
+from offchip.jobs.results import Result, Target
+from offchip.media import Note
 from offchip.media.audio import Sound
-from offchip.media.results import Result, Target
-from offchip.media.sources import Given
 
 _JOURNAL = ".offchip-journal"
 

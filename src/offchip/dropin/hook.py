@@ -9,8 +9,8 @@ from typing import Any
 
 from offchip.dropin.proxy import AssetProxy, CPUProxy, ModelProxy
 from offchip.errors import InputError, listed
+from offchip.loading.options import Options
 from offchip.model import load
-from offchip.options import Options
 
 _NATIVE = "coremltools.libcoremlpython"
 _MACOS = (26, 0)  # the version whose models coremltools is told that it can run
@@ -49,7 +49,7 @@ def patch_coremltools(*, force: bool = False, **load_options: Any) -> None:
 
 
 def _checked(given: dict[str, Any]) -> dict[str, Any]:
-    from offchip.engines.ort import checked_providers
+    from offchip.engines.ort.engine import checked_providers
 
     defaults: dict[str, Any] = {
         **(load.__kwdefaults__ or {}),

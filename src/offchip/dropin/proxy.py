@@ -9,8 +9,8 @@ from typing import Any, ClassVar, NoReturn, Self
 
 from offchip.dropin import values
 from offchip.dropin.snapshot import Snapshot, temporary_folder
-from offchip.engines.cache import discard, scratch
 from offchip.errors import InputError, OffchipError
+from offchip.loading.cache import discard, scratch
 from offchip.model import Model, load
 from offchip.spec import Array
 from offchip.state import State
@@ -153,8 +153,8 @@ class ModelProxy:
     def create_model_asset_from_memory(spec: bytes, blobs: Mapping[str, bytes]) -> Any:
         from coremltools.models.model import MLModelAsset
 
-        from offchip.layout import USUAL_ROOT_MODEL
-        from offchip.storage import confined
+        from offchip.base.storage import confined
+        from offchip.locate.layout import USUAL_ROOT_MODEL
 
         asset = AssetProxy()
         asset.path = temporary_folder(asset) / "asset.mlpackage"
@@ -187,7 +187,7 @@ class ModelProxy:
 
 @_as_core_ml()
 def _compile(source: Path, parent: Path) -> Path:
-    from offchip.coreml.compiler import compile_model
+    from offchip.formats.coreml.compiler import compile_model
 
     folder = parent / f"{source.stem}.mlmodelc"
     compile_model(source, folder)

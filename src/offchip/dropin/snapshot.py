@@ -5,8 +5,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from offchip.engines.cache import discard_with, model_files, scratch
 from offchip.errors import InputError
+from offchip.loading.cache import discard_with, model_files, scratch
 
 
 def temporary_folder(owner: object) -> Path:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
-from offchip.origin import Cost
+from offchip.base.origin import Cost
 from offchip.spec import Array
 
 # An ONNX Runtime execution provider: its name, or its name and options.

@@ -15,13 +15,13 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike
 
-from offchip import limits
+from offchip.base import limits
+from offchip.base.origin import Origin
 from offchip.graph import schemas
 from offchip.graph.exactness import inherited_fit
 from offchip.graph.folding import fold
 from offchip.graph.value import Dim, Value
 from offchip.graph.weight import Weight
-from offchip.origin import Origin
 from offchip.spec import working_dtype
 
 Dims = Sequence[Dim | None]

@@ -7,8 +7,8 @@ from typing import IO
 import numpy as np
 
 from offchip.errors import InputError
+from offchip.inputs.made_up import is_flexible
 from offchip.media import Note
-from offchip.samples import is_flexible
 from offchip.spec import Array, Spec, show_shape, usual_shape
 
 _UNRECOGNISED_FORMAT = 1  # libsndfile's SF_ERR_UNRECOGNISED_FORMAT

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from offchip import limits
+from offchip.base import limits
 from offchip.errors import InputError
 from offchip.spec import Array
 

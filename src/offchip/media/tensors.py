@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from offchip import limits
+from offchip.base import limits
 from offchip.errors import InputError
 from offchip.spec import Array
 

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from offchip.base.origin import Origin
 from offchip.checks.closeness import show_snr
-from offchip.checks.coreml.neural_engine import CHIPS, STATUSES, Verdict
 from offchip.checks.divergence import Pair
 from offchip.checks.findings import Finding, figure, grouped
 from offchip.checks.overflow import LARGEST
@@ -12,7 +12,7 @@ from offchip.checks.page import charts
 from offchip.checks.page.charts import Bar
 from offchip.checks.page.markup import Markup, joined, row, table, tag
 from offchip.checks.report import Report
-from offchip.origin import Origin
+from offchip.formats.coreml.checks.neural_engine import CHIPS, STATUSES, Verdict
 
 _LONGEST_NAME, _COSTLIEST, _MOST_REPEATS = 80, 15, 200
 _ERROR_TICKS: dict[float, str] = {-db: f"{db} dB" for db in range(100, -1, -20)}

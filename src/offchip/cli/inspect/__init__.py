@@ -3,7 +3,7 @@
 from importlib import import_module
 
 from offchip.cli import console, options
-from offchip.locate import format_of, locate
+from offchip.locate.paths import format_of, locate
 
 _MODULES = {"coreml": "coreml", "meta": "ryzen", "onnx": "ryzen", "report": "report"}
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from offchip.cli import console, options
 from offchip.cli.inspect.interface import show_interface
-from offchip.coreml.lower import place, unsupported
-from offchip.coreml.read import CoreMLModel, read
-from offchip.coreml.summary import declared_flops, summarize
-from offchip.coreml.walk import blobs
 from offchip.errors import ModelError, OffchipError
-from offchip.formats import open_source
+from offchip.formats.coreml.lower import place, unsupported
+from offchip.formats.coreml.mil.walk import blobs
+from offchip.formats.coreml.read import CoreMLModel, read
+from offchip.formats.coreml.summary import declared_flops, summarize
+from offchip.formats.table import open_source
 from offchip.graph.flops import count_flops
-from offchip.samples import likely_shape
+from offchip.inputs.made_up import likely_shape
 from offchip.spec import show_shape
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from offchip.cli import console
-from offchip.ryzen.report import read
+from offchip.formats.ryzen.report import read
 
 
 def describe(path: Path, function: str | None, shapes: Sequence[str] | None) -> dict[str, Any]:

@@ -8,13 +8,13 @@ from typing import Any
 from offchip.cli import console, options
 from offchip.cli.inspect.interface import show_interface
 from offchip.errors import UnsupportedError
-from offchip.onnx_files import replay
-from offchip.onnx_files.read import OnnxFile, all_nodes, stored_bytes
-from offchip.ryzen import buffers, lower, offload
-from offchip.ryzen import bundle as bundles
-from offchip.ryzen.bundle import Bundle, Partition
-from offchip.ryzen.source import HELPER_OPS, source_of
-from offchip.samples import likely_shape
+from offchip.formats.onnx import replay
+from offchip.formats.onnx.read import OnnxFile, all_nodes, stored_bytes
+from offchip.formats.ryzen import buffers, lower, offload
+from offchip.formats.ryzen import bundle as bundles
+from offchip.formats.ryzen.bundle import Bundle, Partition
+from offchip.formats.ryzen.source import HELPER_OPS, source_of
+from offchip.inputs.made_up import likely_shape
 from offchip.spec import Interface, show_shape
 
 _MOST_FILES_SHOWN = 5

@@ -9,15 +9,13 @@ import numpy as np
 import onnx_ir as ir
 from blake3 import blake3
 
-from offchip.engines.fused import fusion, memory, native
-from offchip.engines.fused.kernels import dispatch
-from offchip.engines.fused.kernels.emit import Function
-from offchip.engines.fused.kernels.kernel import Kernel, Place
-from offchip.engines.fused.kernels.loops import loop_kernel
-from offchip.engines.fused.kernels.product import ProductKernel
-from offchip.engines.fused.kernels.tiles import Tile, tile_function
-from offchip.engines.fused.native import Target
-from offchip.engines.fused.program import (
+from offchip.engines.fused.codegen import dispatch
+from offchip.engines.fused.codegen.emit import Function
+from offchip.engines.fused.codegen.kernel import Kernel, Place
+from offchip.engines.fused.codegen.loops import loop_kernel
+from offchip.engines.fused.codegen.product import ProductKernel
+from offchip.engines.fused.codegen.tiles import Tile, tile_function
+from offchip.engines.fused.runtime.program import (
     CODE,
     CONSTANTS,
     CONSTANTS_BASE,
@@ -28,12 +26,15 @@ from offchip.engines.fused.program import (
     Program,
     Ref,
 )
-from offchip.engines.fused.schedule import Condition, Step, Unfit
-from offchip.engines.fused.sizes import Atom, Size
-from offchip.engines.fused.tensors import Buffer
-from offchip.engines.fused.translate import Ranges, check_ops, translate
+from offchip.engines.fused.schedule import fusion, memory
+from offchip.engines.fused.schedule.steps import Condition, Step, Unfit
+from offchip.engines.fused.schedule.tensors import Buffer
+from offchip.engines.fused.targets import native
+from offchip.engines.fused.targets.native import Target
+from offchip.engines.fused.translate.translation import Ranges, check_ops, translate
 from offchip.graph.builder import Builder
 from offchip.graph.rewrites import simplify
+from offchip.graph.sizes import Atom, Size
 
 
 def compile_model(

@@ -1,0 +1,1 @@
+"""Running a model beside another model, PyTorch or a recording."""

@@ -1,0 +1,1 @@
+"""Loads compiled code and runs it. Nothing here imports the compiler."""

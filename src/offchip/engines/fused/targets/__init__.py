@@ -1,0 +1,1 @@
+"""The processors that code is generated for."""

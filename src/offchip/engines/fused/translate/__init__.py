@@ -1,0 +1,1 @@
+"""Translates an ONNX graph to steps over strided views."""

@@ -1,0 +1,1 @@
+"""The engine that hands a graph to ONNX Runtime."""

@@ -1,0 +1,199 @@
+"""Which ops the Neural Engine cannot take, by public reports. Not where Core ML will put them.
+
+docs/neural-engine.md lists the rules, and sets their results beside measurements.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from offchip.base.origin import Origin
+from offchip.checks.findings import Finding
+from offchip.formats.coreml.checks.shapes import Survey
+from offchip.formats.coreml.checks.sites import Site, Tensor, is_constant
+from offchip.formats.coreml.mil.program import Operation, TensorType
+from offchip.formats.coreml.suppression import SUPPRESSION
+from offchip.spec import Interface, Shape
+
+Status = Literal["eligible", "uncertain", "blocked"]
+STATUSES: tuple[Status, ...] = "eligible", "uncertain", "blocked"
+CHIPS = "M1", "M2", "M3", "M4"  # with A14, A15 and A16 as M2, M3 and M4; M4 stands for later ones
+
+_NO_PATH = {"lstm", "gru", "rnn", "logical_and", "logical_or", "logical_xor", "mod", "reduce_prod"}
+_NO_PATH |= {"one_hot", "non_zero", "shape", "band_part", "reverse_sequence", "sliding_windows"}
+_NO_PATH |= {"tan", "asin", "acos", "sinh", "cosh", "asinh", "acosh", "atanh", "cond", "while_loop"}
+_NO_PATH |= {"random_normal", "random_bernoulli", "random_categorical", "make_list"}
+_FIRST_CHIP = {
+    **dict.fromkeys(("crop_resize", "resample", "affine", "topk", "argsort", "gather_nd"), "M2"),
+    **dict.fromkeys(("sin", "cos", "reduce_argmin", "random_uniform"), "M3"),
+}
+_DISPUTED = {"gather", "gather_along_axis", "slice_update", "cumsum", "reduce_argmax"}
+_DISPUTED |= {"gather_nd", "crop_resize", "reduce_argmin", "random_uniform", "argsort"}
+_UNREPORTED = {"classify", "conv_quantized", SUPPRESSION}
+_GIVE_INDICES = {"argsort", "reduce_argmax", "reduce_argmin", "topk"}
+_MOST_ENUMERATED = 128
+
+
+class Verdict(NamedTuple):
+    status: Status
+    reason: str = ""
+    remedy: str | None = None
+
+
+@dataclass(frozen=True)
+class Share:
+    """One chip's view of the model."""
+
+    ops: dict[Status, int]
+    flops: dict[Status, float] | None  # as parts of one; None if there are none to count
+    hand_overs: int  # the fewest passes between the Neural Engine and another processor
+
+
+@dataclass(frozen=True)
+class Eligibility:
+    ops: dict[Site, dict[str, Verdict]]  # by chip
+    chips: dict[str, Share]
+
+
+def eligibility(
+    program: Sequence[Site], interface: Interface, surveys: Sequence[Survey]
+) -> Eligibility:
+    sizes = max(surveys, key=lambda survey: survey.largest).shapes if surveys else {}
+    whole_model = list(_flexibility(interface))
+    ops = {}
+    for site in program:
+        if not is_constant(site.operation):
+            shapes = {x.name: sizes.get((x.producer, x.name), _shape(x)) for x in _tensors(site)}
+            ops[site] = {
+                chip: _gravest([*whole_model, *_types(site), *_rules(site, shapes, chip)])
+                for chip in CHIPS
+            }
+    flops = surveys[0].flops if surveys else {}
+    return Eligibility(ops, {chip: _share(ops, chip, flops) for chip in CHIPS})
+
+
+def notes(found: Eligibility) -> Iterator[Finding]:
+    for site, verdicts in found.ops.items():
+        for verdict in dict.fromkeys(verdicts.values()):
+            if verdict.status != "eligible":
+                chips = [chip for chip in CHIPS if verdicts[chip] == verdict]
+                on = "every chip" if len(chips) == len(CHIPS) else ", ".join(chips)
+                message = f"{verdict.status.capitalize()} on {on}: {verdict.reason}."
+                yield site.finding(
+                    f"neural-engine-{verdict.status}", "note", message, verdict.remedy
+                )
+
+
+def _gravest(verdicts: Sequence[Verdict]) -> Verdict:
+    return max(verdicts, key=lambda v: STATUSES.index(v.status), default=Verdict("eligible"))
+
+
+def _flexibility(interface: Interface) -> Iterator[Verdict]:
+    remedy = f"Use fixed shapes, or ct.EnumeratedShapes with at most {_MOST_ENUMERATED}."
+    for spec in interface.inputs.values():
+        if len(spec.enumerated) > _MOST_ENUMERATED:
+            yield Verdict("blocked", "the model has too many enumerated shapes", remedy)
+        elif not spec.enumerated and (spec.shape is None or None in spec.shape):
+            yield Verdict("blocked", "the model has flexible shapes, given as a range", remedy)
+
+
+def _types(site: Site) -> Iterator[Verdict]:
+    """A constant, such as an axis or an epsilon, is a setting: its type does not count."""
+    operands = {x.dtype for x in site.operands if not x.is_constant}
+    results = {y.dtype for y in site.results}
+    if (operands | results) & {"fp32", "fp64"}:
+        if site.kind == "cast":
+            remedy = "For a cast at the model's edge, convert with float16 inputs and outputs."
+            yield Verdict("blocked", "it casts to or from float32", remedy)
+        remedy = "Unless it needs float32, convert with compute_precision=ct.precision.FLOAT16."
+        yield Verdict("blocked", "it takes or gives float32", remedy)
+    elif "int32" in operands or ("int32" in results and site.kind not in _GIVE_INDICES):
+        yield Verdict("blocked", "it takes or gives int32", "Work integers out before the call.")
+    elif (operands | results) & {"int16", "uint16", "int32"}:
+        yield Verdict("uncertain", "no source says whether its integers are taken")
+
+
+def _rules(site: Site, shapes: Mapping[str, Shape], chip: str) -> Iterator[Verdict]:
+    kind = site.kind
+    if kind in _NO_PATH or kind.startswith(("scatter", "list_")):
+        yield Verdict("blocked", f"there is no Neural Engine form of {kind}")
+    if chip < _FIRST_CHIP.get(kind, chip):
+        yield Verdict("blocked", f"{kind} needs {_FIRST_CHIP[kind]} or later")
+    if kind in _DISPUTED:
+        yield Verdict("uncertain", f"sources disagree on {kind}")
+    if kind in _UNREPORTED or "state" in kind:
+        yield Verdict("uncertain", f"no source covers {kind}")
+    if chip == "M1" and kind.startswith(("resize", "upsample")):
+        yield Verdict("uncertain", "resizing has no hardware of its own before M2")
+    for x in _tensors(site):
+        if not x.is_constant:
+            yield from _sizes(shapes[x.name], chip)
+    if (data := site.argument("x")) is not None:
+        yield from _settings(site, shapes[data.name], shapes, chip)
+
+
+def _sizes(shape: Shape, chip: str) -> Iterator[Verdict]:
+    if len(shape) > 5:
+        yield Verdict("blocked", "a tensor has more than five axes", "Merge some axes.")
+    spatial = 65536 if chip >= "M4" else 16384
+    limits = spatial, spatial, 65536, spatial, 65536  # from the last axis: W, H, C, D, N
+    for size, limit in zip(reversed(shape), limits, strict=False):
+        if size and size > limit:
+            reason = f"an axis of {size:,} is over the limit of {limit:,}"
+            yield Verdict("blocked", reason, "Split the axis in two, or the work into chunks.")
+
+
+def _settings(site: Site, x: Shape, shapes: Mapping[str, Shape], chip: str) -> Iterator[Verdict]:
+    match site.kind:
+        case "linear" if len(x) >= 5:
+            yield Verdict("blocked", "linear takes at most four axes", "Merge some axes.")
+        case "matmul" if len(x) == 5 and x[1] != 1:
+            yield Verdict("blocked", "a matmul of five axes needs its second to be 1")
+        case "reduce_argmax" | "reduce_argmin":
+            (axis, *_) = site.integers("axis") or [-1]
+            if -len(x) <= axis < len(x) and (x[axis] or 0) > 2048:
+                yield Verdict("blocked", f"{site.kind} searches at most 2,048 elements")
+        case "pad":
+            if len(x) >= 3 and any(site.integers("pad")[-6:-4]):
+                yield Verdict("blocked", "it pads the channel axis", "Use a concat.")
+            if chip == "M1" and site.setting("mode") in (["reflect"], ["symmetric"]):
+                yield Verdict("blocked", "reflected padding needs M2 or later")
+        case "avg_pool" | "max_pool" | "l2_pool" if max([0, *site.integers("kernel_sizes")]) > 13:
+            yield Verdict("uncertain", "sources disagree on pooling windows over 13")
+        case "conv" | "conv_transpose" if weight := site.argument("weight"):
+            if max([1, *site.integers("dilations")]) > 1:
+                yield Verdict("uncertain", "sources disagree on dilated convolutions")
+            limits = (13, 29) if chip == "M1" else (16, 32)
+            for size, limit in zip(reversed(shapes[weight.name][2:]), limits, strict=False):
+                if size and size > limit:
+                    reason = (
+                        f"its kernel of {size} is over {limit}; Core ML may or may not split it"
+                    )
+                    yield Verdict("uncertain", reason, "Sum several narrower convolutions.")
+
+
+def _share(ops: Mapping[Site, dict[str, Verdict]], chip: str, flops: Mapping[Origin, int]) -> Share:
+    counts: Counter[Status] = Counter(verdicts[chip].status for verdicts in ops.values())
+    work: Counter[Status] = Counter()
+    # For each op: whether it is blocked, and the most hand-overs on any path that leads to it.
+    paths: dict[Operation | None, tuple[bool, int]] = {}
+    for site, verdicts in ops.items():
+        work[verdicts[chip].status] += flops.get(site.origin, 0)
+        blocked = verdicts[chip].status == "blocked"
+        before = (paths[x.producer] for x in site.operands if x.producer in paths)
+        passes = max((count + (side != blocked) for side, count in before), default=0)
+        paths[site.operation] = blocked, passes
+    return Share(
+        {status: counts[status] for status in STATUSES},
+        {status: work[status] / work.total() for status in STATUSES} if work.total() else None,
+        max((count for _, count in paths.values()), default=0),
+    )
+
+
+def _tensors(site: Site) -> list[Tensor]:
+    return [*site.operands, *site.results]
+
+
+def _shape(x: Tensor) -> Shape:
+    return (x.type.shape or ()) if isinstance(x.type, TensorType) else ()

@@ -1,0 +1,92 @@
+"""Classifiers. A package ends in a `classify` op; the compiler drops it and lists the labels."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from offchip.errors import ModelError
+from offchip.formats.coreml.containers.description import Description, Labels
+from offchip.formats.coreml.mil.program import Block, Operation, TensorType
+from offchip.formats.coreml.mil.scanner import brief
+from offchip.formats.coreml.mil.validate import place
+from offchip.formats.coreml.mil.walk import plain
+from offchip.spec import Spec, show_shape
+
+
+@dataclass(frozen=True)
+class Classifier:
+    scores: str  # the variable that holds the probabilities, as a tensor
+
+
+def classification(
+    body: Block, origin: str, declared: tuple[Spec, ...], description: Description
+) -> tuple[Classifier | None, dict[str, Spec]]:
+    """The classifier, if the function is one, and those of the outputs that come from it."""
+    classify = next((op for op in body.operations if op.kind == "classify"), None)
+    if classify is not None:
+        scores, labels = _operands(classify, body, origin)
+        label = {variable.name for variable in classify.outputs[:1]}
+        probabilities = {variable.name for variable in classify.outputs[1:]}
+    else:
+        label = {spec.name for spec in declared if spec.kind == "label"}
+        probabilities = {spec.name for spec in declared if spec.kind == "probabilities"}
+        if not label and not probabilities:
+            return None, {}
+        scores, labels = _compiled_scores(body, origin, declared, description), description.labels
+    _check_count(body, origin, scores, labels)
+
+    outputs = {}
+    for spec in declared:
+        if spec.name in label:
+            dtype = np.dtype("object" if isinstance(labels[0], str) else "int64")
+            outputs[spec.name] = replace(spec, kind="label", dtype=dtype, shape=(), labels=labels)
+        elif spec.name in probabilities:
+            outputs[spec.name] = replace(
+                spec, kind="probabilities", shape=(len(labels),), labels=labels
+            )
+    return Classifier(scores), outputs
+
+
+def _operands(classify: Operation, body: Block, origin: str) -> tuple[str, Labels]:
+    constants = {
+        op.outputs[0].name: op.attributes["val"] for op in body.operations if op.kind == "const"
+    }
+    match classify.arguments:
+        case {"probabilities": [str(scores)], "classes": [classes]}:
+            literal = constants.get(classes) if isinstance(classes, str) else classes
+            labels = plain(literal.value) if literal else None
+            if isinstance(labels, list) and set(map(type, labels)) in ({str}, {int}):
+                return scores, tuple(labels)
+    raise ModelError(
+        f"{place(origin, classify)}: classify needs probabilities, "
+        "and a constant list of strings or integers as its classes."
+    )
+
+
+def _compiled_scores(
+    body: Block, origin: str, declared: tuple[Spec, ...], description: Description
+) -> str:
+    """A compiled function returns the operand of `classify` in the place of its results."""
+    if description.scores in body.outputs:
+        return description.scores
+    undeclared = set(body.outputs) - {spec.name for spec in declared if spec.kind == "tensor"}
+    if len(undeclared) != 1:
+        raise ModelError(
+            f"{description.origin} describes a classifier, but does not say which "
+            f"output of {origin} holds the probabilities."
+        )
+    return undeclared.pop()
+
+
+def _check_count(body: Block, origin: str, scores: str, labels: Labels) -> None:
+    variables = [*body.inputs, *(result for op in body.operations for result in op.outputs)]
+    type = next(variable.type for variable in variables if variable.name == scores)
+    if not isinstance(type, TensorType):
+        raise ModelError(f"{origin}: the probabilities {brief(scores)} are not a tensor.")
+    fixed = type.shape is not None and None not in type.shape
+    if not labels or (fixed and math.prod(size or 0 for size in type.shape or ()) != len(labels)):
+        raise ModelError(
+            f"{origin}: the probabilities {brief(scores)} have shape {show_shape(type.shape)}, "
+            f"but the model lists {len(labels)} class labels."
+        )

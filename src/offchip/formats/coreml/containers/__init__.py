@@ -1,0 +1,1 @@
+"""The files around a program: packages, compiled bundles, descriptions and weights."""

@@ -1,0 +1,150 @@
+"""What a model says about itself beside its program, and the protobuf that usually says it."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from offchip.formats.coreml.proto import Message, enum_name
+from offchip.spec import COLOUR, ImageFormat, Spec
+
+Labels = tuple[str, ...] | tuple[int, ...]
+
+_IMAGE_FORMATS: dict[str, ImageFormat] = {
+    "RGB": "RGB",
+    "BGR": "BGR",
+    "GRAYSCALE": "L",
+    "GRAYSCALE_FLOAT16": "F",
+}
+_DTYPES = {
+    "FLOAT16": "float16",
+    "DOUBLE": "float64",
+    "INT8": "int8",
+    "INT32": "int32",
+    "int64Type": "int64",
+    "doubleType": "float64",
+    "stringType": "object",
+}
+_METADATA = {
+    "shortDescription": "description",
+    "author": "author",
+    "license": "license",
+    "versionString": "version",
+}
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One function's features, as declared. A flexible one has its default shape as `shape`."""
+
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+    states: tuple[Spec, ...] = ()
+
+
+@dataclass(frozen=True)
+class Description:
+    origin: str
+    signatures: dict[str, Signature]  # by function; a model with one function does not name it
+    default_function: str = ""
+    metadata: dict[str, str] = field(default_factory=dict)
+    labels: Labels = ()  # of a compiled classifier
+    scores: str = ""  # the variable that holds its probabilities, if that is known
+
+
+def description_from(message: Message, origin: str) -> Description:
+    """Convert a `ModelDescription` message."""
+    signatures = {function.name: _signature(function) for function in message.functions}
+    metadata = {name: getattr(message.metadata, key) for key, name in _METADATA.items()}
+    metadata |= sorted(message.metadata.userDefined.items())
+    return Description(
+        origin,
+        signatures or {"": _signature(message)},
+        message.defaultFunctionName,
+        {name: value for name, value in metadata.items() if value},
+    )
+
+
+def size_range(low: int, high: int) -> tuple[int, int | None]:
+    return low, None if high < 0 else high
+
+
+def image_spec(
+    spec: Spec,
+    image: ImageFormat,
+    size: tuple[int, ...],
+    ranges: list[tuple[int, int | None]],
+    enumerated: list[tuple[int, ...]],
+) -> Spec:
+    """Describe an image as its tensor. Sizes and ranges come height first."""
+    channels = 3 if image in COLOUR else 1
+    return replace(
+        spec,
+        image=image,
+        shape=(1, channels, *size),
+        ranges=((1, 1), (channels, channels), *ranges) if ranges else (),
+        enumerated=tuple((1, channels, *each) for each in enumerated),
+    )
+
+
+def _signature(message: Message) -> Signature:
+    def output(feature: Message) -> Spec:
+        spec = _spec(feature)
+        if feature.type.HasField("dictionaryType"):
+            return replace(spec, kind="probabilities")
+        if spec.name == message.predictedFeatureName and spec.shape == () and spec.dtype != float:
+            return replace(spec, kind="label")
+        return spec
+
+    return Signature(
+        tuple(map(_spec, message.input)),
+        tuple(map(output, message.output)),
+        tuple(map(_spec, message.state)),
+    )
+
+
+def _spec(feature: Message) -> Spec:
+    type = feature.type
+    kind = type.WhichOneof("Type")
+    spec = Spec(
+        feature.name,
+        np.dtype(_DTYPES.get(kind, "float32")),
+        shape=() if kind in _DTYPES else None,
+        optional=type.isOptional,
+        description=feature.shortDescription,
+    )
+    match kind:
+        case "multiArrayType":
+            return _array(spec, type.multiArrayType)
+        case "stateType":
+            return _array(spec, type.stateType.arrayType)
+        case "imageType":
+            return _image(spec, type.imageType)
+    return spec
+
+
+def _array(spec: Spec, array: Message) -> Spec:
+    default = array.WhichOneof("defaultOptionalValue")
+    return replace(
+        spec,
+        dtype=np.dtype(_DTYPES.get(enum_name(array, "dataType"), "float32")),
+        shape=tuple(array.shape) or None,
+        ranges=tuple(map(_range, array.shapeRange.sizeRanges)),
+        enumerated=tuple(tuple(each.shape) for each in array.enumeratedShapes.shapes),
+        default=float(getattr(array, default)) if default else 0.0,
+    )
+
+
+def _image(spec: Spec, image: Message) -> Spec:
+    bounds = image.imageSizeRange
+    flexible = image.HasField("imageSizeRange")
+    return image_spec(
+        spec,
+        _IMAGE_FORMATS.get(enum_name(image, "colorSpace"), "RGB"),
+        (image.height, image.width),
+        [_range(bounds.heightRange), _range(bounds.widthRange)] if flexible else [],
+        [(size.height, size.width) for size in image.enumeratedSizes.sizes],
+    )
+
+
+def _range(message: Message) -> tuple[int, int | None]:
+    return size_range(message.lowerBound, message.upperBound)

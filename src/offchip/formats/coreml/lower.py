@@ -1,0 +1,286 @@
+"""Turns one function of an ML Program into an ONNX graph, op by op."""
+
+from __future__ import annotations
+
+import math
+from collections import ChainMap
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+import onnx_ir as ir
+
+from offchip.base.origin import Origin
+from offchip.errors import ModelError, UnsupportedError, did_you_mean
+from offchip.formats.coreml.mil.program import (
+    DTYPES,
+    Blob,
+    Block,
+    Function,
+    Literal,
+    Operand,
+    Operation,
+    StateType,
+    TensorType,
+    Type,
+    Variable,
+)
+from offchip.formats.coreml.mil.tensors import fits
+from offchip.formats.coreml.mil.walk import operations
+from offchip.formats.coreml.ops import registry
+from offchip.formats.coreml.ops.registry import Bools, Call, Floats, Ints
+from offchip.formats.coreml.ops.state import carrying_states
+from offchip.graph.builder import Builder
+from offchip.graph.value import Value
+from offchip.graph.weight import Weight
+from offchip.spec import Interface, Precision, show_shape, working_dtype
+
+# Gives a blob's weight, from the blob, its declared type and the op that holds it.
+BlobReader = Callable[[Blob, TensorType, Operation], Weight]
+_ELEMENT_KINDS: dict[Any, str] = {int: "iuf", float: "iufV", bool: "b", str: "O"}
+_SEQUENCES: dict[Any, type] = {Ints: int, Bools: bool, Floats: float}
+
+
+class Watcher(Protocol):
+    """Sees each op as it is lowered, and may add to the graph. The scope maps names to values."""
+
+    def before(self, scope: Scope, operation: Operation, arguments: dict[str, Any]) -> None:
+        """The lowering gets `arguments` as this leaves them."""
+
+    def after(self, scope: Scope, operation: Operation) -> None: ...
+
+
+def lower(
+    function: Function,
+    interface: Interface,
+    *,
+    file: str,
+    read_blob: BlobReader,
+    precision: Precision,
+    scores: str | None = None,
+    shapes: Mapping[str, tuple[int, ...]] | None = None,
+    watcher: Watcher | None = None,
+) -> ir.Model:
+    """The function as a graph, whose inputs and outputs are the interface's, in order.
+
+    `scores` names a classifier's tensor of probabilities; its label comes out as an index.
+    `shapes` fixes the shapes of flexible inputs.
+    """
+    _refuse_unsupported(function, file)
+    if not (interface.outputs or interface.states):
+        raise ModelError(f"{file}: the function {function.name!r} returns nothing.")
+    g = Builder(function.name)
+    scope = Scope(g, function.opset, precision, file, read_blob, watcher)
+    for name, spec in interface.inputs.items():
+        value = g.input(name, working_dtype(spec.dtype), (shapes or {}).get(name, spec.shape))
+        scope.names[name] = g.rounded(value, spec.dtype) if precision == "declared" else value
+    types = {x.name: x.type.wrapped for x in function.body.inputs if isinstance(x.type, StateType)}
+    for name, spec in interface.states.items():
+        scope.states[name] = types[name]
+        state = scope.names[name] = g.input(name, working_dtype(spec.dtype), spec.shape)
+        if precision == "declared":  # it holds only what was rounded as it was written
+            state.fits = spec.dtype
+    scope.run(function.body)
+    g.origin = None
+    made = {result.name for op in function.body.operations for result in op.outputs}
+    given = {x.name: x for x in g.graph.inputs if isinstance(x, Value) and x.name not in made}
+    for name, spec in interface.outputs.items():
+        if spec.kind == "tensor":
+            g.output(name, given.get(name) or scope.value(name))
+            continue
+        assert scores is not None
+        flat = g.Reshape(scope.value(scores), [-1])
+        if flat.size not in (None, len(spec.labels)):
+            raise ModelError(f"{file}: there are {len(spec.labels)} labels for {flat.size} scores.")
+        g.output(name, g.ArgMax(flat, keepdims=0) if spec.kind == "label" else flat)
+    for name in interface.states:
+        g.output(f"{name}_out", scope.value(name))
+    g.states = len(interface.states)
+    model = g.finish()
+    if any(
+        x.dtype == ir.DataType.STRING for x in (*g.graph.inputs, *g.graph.initializers.values())
+    ):
+        raise UnsupportedError(f"{file} takes, returns or computes strings, which offchip cannot.")
+    return model
+
+
+def unsupported(function: Function) -> dict[str, list[Operation]]:
+    found: dict[str, list[Operation]] = {}
+    for operation in operations(function.body):
+        if operation.kind not in registry.LOWERINGS:
+            found.setdefault(operation.kind, []).append(operation)
+    return found
+
+
+def _refuse_unsupported(function: Function, file: str) -> None:
+    def described(kind: str, uses: list[Operation]) -> str:
+        first = f"line {uses[0].line}" if uses[0].line else repr(origin(uses[0]).name)
+        return f"{kind} ({first}{f' and {len(uses) - 1} more' if uses[1:] else ''})"
+
+    if found := unsupported(function):
+        kinds = ", ".join(described(kind, uses) for kind, uses in sorted(found.items()))
+        raise UnsupportedError(f"{file} uses ops that offchip cannot run: {kinds}.")
+
+
+def origin(operation: Operation) -> Origin:
+    name = operation.outputs[0].name if operation.outputs else operation.kind
+    return Origin(operation.kind, name, operation.line)
+
+
+def place(file: str, operation: Operation) -> str:
+    return f"{file}:{operation.line}" if operation.line else file
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The variables that a block can see, and what each has become in the graph."""
+
+    g: Builder
+    opset: int
+    precision: Precision
+    file: str
+    read_blob: BlobReader
+    watcher: Watcher | None = None
+    names: MutableMapping[str, Value | Weight] = field(default_factory=dict)
+    states: dict[str, TensorType] = field(default_factory=dict)
+    types: MutableMapping[str, Type] = field(default_factory=dict)  # as the program declares them
+    sources: dict[str, str | None] = field(default_factory=dict)  # see `Call.source`
+
+    def run(self, block: Block) -> None:
+        self.types.update({variable.name: variable.type for variable in block.inputs})
+        for operation in block.operations:
+            try:
+                self._lower(carrying_states(operation, self.states))
+            except NotImplementedError as error:
+                message = f"{self.place(operation)}: offchip cannot run {error}."
+                raise UnsupportedError(message) from error
+            except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+                cause = str(error).rstrip(".")
+                raise ModelError(f"{self.place(operation)}: {cause}.") from error
+
+    def call(self, block: Block, inputs: Sequence[Value] = ()) -> list[Value]:
+        """Lower a nested block into the builder's current graph, and return its results."""
+        bound = {v.name: x for v, x in zip(block.inputs, inputs, strict=True)}
+        inner = replace(self, names=ChainMap({**bound}, self.names), types=ChainMap({}, self.types))
+        inner.run(block)
+        return [inner.value(name) for name in block.outputs]
+
+    def place(self, operation: Operation) -> str:
+        """The start of a message about an op."""
+        return f"{place(self.file, operation)}: {operation.kind} {origin(operation).name!r}"
+
+    def value(self, name: str) -> Value:
+        found = self.names[name]
+        if isinstance(found, Weight):
+            found = self.names[name] = self.g.constant(found)
+        return found
+
+    def bind(self, variable: Variable, result: Value | Weight) -> None:
+        self.names[variable.name] = self._as_declared(variable, result)
+        self.types[variable.name] = variable.type
+
+    def _lower(self, operation: Operation) -> None:
+        self.g.origin = origin(operation)
+        lowering = registry.find(operation.kind, self.opset)
+        arguments = self._arguments(operation, lowering)
+        if self.watcher:
+            self.watcher.before(self, operation, arguments)
+        returned = lowering.function(self.g, **arguments)
+        if returned is None:  # the op has only an effect
+            return
+        results = returned if isinstance(returned, list | tuple) else [returned]
+        if len(results) != len(operation.outputs):
+            raise ValueError(f"it gives {len(results)} results, not {len(operation.outputs)}")
+        is_cast = operation.kind == "cast"
+        source = Call(operation, self.opset, self).source("x") if is_cast else operation.kind
+        for variable, result in zip(operation.outputs, results, strict=True):
+            self.bind(variable, result)
+            self.sources[variable.name] = source
+        if self.watcher:
+            self.watcher.after(self, operation)
+
+    def _arguments(self, operation: Operation, lowering: registry.Lowering) -> dict[str, Any]:
+        parameters = lowering.parameters
+        # `const` and the constexpr ops of iOS 16 keep their operands among the attributes.
+        given = {k: (v,) for k, v in operation.attributes.items() if k in parameters}
+        bound: dict[str, Any] = {}
+        for name, operands in {**given, **operation.arguments}.items():
+            if name not in parameters or parameters[name].annotation is Call:
+                raise UnsupportedError(
+                    f"{self.place(operation)}: offchip cannot run the argument {name!r}."
+                    + did_you_mean(name, parameters)
+                )
+            bound[name] = self._argument(operation, name, operands, parameters[name].annotation)
+        for name, parameter in parameters.items():
+            if parameter.annotation is Call:
+                bound[name] = Call(operation, self.opset, self)
+            elif parameter.required and name not in bound:
+                raise ValueError(f"the argument {name!r} is missing")
+        return bound
+
+    def _argument(
+        self, operation: Operation, name: str, operands: Sequence[Operand], annotation: Any
+    ) -> Any:
+        def value(x: Operand) -> Value:
+            return self.value(x) if isinstance(x, str) else self.g.constant(literal(x))
+
+        def literal(x: Literal) -> Weight:
+            if isinstance(x.type, TensorType) and isinstance(x.value, Blob):
+                return self.read_blob(x.value, x.type, operation)
+            if isinstance(x.value, np.ndarray | list):
+                return Weight.of(np.asarray(x.value))
+            raise ValueError(f"{name!r} must be a tensor")
+
+        if annotation == list[Value]:
+            return [value(x) for x in operands]
+        if len(operands) != 1:
+            raise ValueError(f"{name!r} takes one operand, not {len(operands)}")
+        (operand,) = operands
+        if annotation is Value:
+            return value(operand)
+        found = self.names[operand] if isinstance(operand, str) else literal(operand)
+        weight = found.weight if isinstance(found, Value) else found
+        if weight is None:
+            raise ValueError(f"{name!r} must be a constant")
+        return weight if annotation is Weight else _python_value(name, weight, annotation)
+
+    def _as_declared(self, variable: Variable, result: Value | Weight) -> Value | Weight:
+        declared = variable.type
+        if not isinstance(declared, TensorType):
+            return result
+        if isinstance(result, Weight):
+            if result.dims == declared.shape:
+                return result
+            result = self.g.constant(result)
+        dtype = DTYPES[declared.dtype]
+        result = self._shaped(self.g.cast(result, working_dtype(dtype)), declared)
+        return self.g.rounded(result, dtype) if self.precision == "declared" else result
+
+    def _shaped(self, result: Value, declared: TensorType) -> Value:
+        shape = declared.shape
+        if shape is None:
+            return result
+        if result.size == 1 and len(shape) != result.rank and set(shape) <= {1}:
+            return self.g.reshape(result, [1] * len(shape))  # MIL is loose about scalars
+        if result.shape is not None:
+            found = tuple(size if isinstance(size, int) else None for size in result.dims)
+            if not fits(found, shape):
+                raise ValueError(
+                    f"it is declared {show_shape(shape)}, but gives {show_shape(found)}"
+                )
+        if result.static_shape is None:
+            self.g.refine(result, shape)
+        if (empty := result.static_shape) is not None and math.prod(empty) == 0:
+            return self.g.constant(np.zeros(empty, result.element))  # many kernels fail on these
+        return result
+
+
+def _python_value(name: str, weight: Weight, annotation: Any) -> Any:
+    element = _SEQUENCES.get(annotation, annotation)
+    if weight.size and weight.stored_dtype.kind not in _ELEMENT_KINDS[element]:
+        raise ValueError(f"{name!r} must hold {element.__name__}, not {weight.stored_dtype}")
+    if annotation not in _SEQUENCES and weight.size != 1:
+        raise ValueError(f"{name!r} must be one value, not {weight.size}")
+    values = [element(v) for v in weight.stored().ravel().tolist()]
+    return values if annotation in _SEQUENCES else values[0]

@@ -1,0 +1,199 @@
+"""From a path to a Core ML model: its program, its interface and a way to its weights."""
+
+import os
+import posixpath
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from offchip.base.storage import Folder, Storage, decoded
+from offchip.errors import InputError, ModelError, did_you_mean, listed
+from offchip.formats.coreml import proto
+from offchip.formats.coreml.classifier import Classifier
+from offchip.formats.coreml.containers.bundle import (
+    compiled_description,
+    compiled_kind,
+    compiled_spec,
+    compiled_stages,
+)
+from offchip.formats.coreml.containers.description import Description, description_from
+from offchip.formats.coreml.containers.kinds import refusal, stages_of
+from offchip.formats.coreml.containers.manifest import root_model
+from offchip.formats.coreml.containers.weights import Weights
+from offchip.formats.coreml.interface import DescriptionError, interface_of
+from offchip.formats.coreml.mil.program import Program
+from offchip.formats.coreml.mil.protobuf import program_from
+from offchip.formats.coreml.mil.text import parse
+from offchip.formats.coreml.mil.validate import validate
+from offchip.formats.coreml.pipeline import Stage, joined
+from offchip.formats.coreml.suppression import suppression_stage
+from offchip.locate.layout import COMPILED_MARKERS, MANIFEST, USUAL_ROOT_MODEL
+from offchip.locate.zips import Archive
+from offchip.spec import Interface
+
+_MIL = re.compile(r"[\s|:-]*+program\s*\(")
+
+
+@dataclass(frozen=True)
+class CoreMLModel:
+    format: str  # "mlmodelc", "mlpackage", "mlmodel" or "mil"
+    origin: str  # the file that holds the program, as messages name it
+    program: Program
+    interfaces: dict[str, Interface]  # by function
+    default_function: str
+    classifiers: dict[str, Classifier]  # by function
+    metadata: dict[str, str]
+    weights: Weights
+    description: Description | None = None
+
+    @property
+    def classifier(self) -> Classifier | None:
+        """The default function's."""
+        return self.classifiers.get(self.default_function)
+
+    def choose_function(self, name: str | None) -> str:
+        if name is None:
+            return self.default_function
+        if name not in self.interfaces:
+            raise InputError(
+                f"{self.origin} has no function {name!r}. It has {listed(self.interfaces)}."
+                + did_you_mean(str(name), self.interfaces)
+            )
+        return name
+
+
+def read(path: Path) -> CoreMLModel:
+    """Read a bundle or a single file, as `locate` returns them. No weight file is opened."""
+    if path.is_dir():
+        return _read_bundle(Folder(path))
+    # In the Hub's cache the weights lie beside the link; for a user's shortcut, beside its target.
+    if not _has_weights(path) and _has_weights(target := path.resolve()):
+        path = target
+    folder = Folder(path.parent)
+    folder.require(path.name, "a model")
+    if not folder.head(path.name).startswith(b"PK"):
+        return _read_file(folder, path.name)
+    archive, single_file = Archive.of_model(path)
+    return _read_file(archive, single_file) if single_file else _read_bundle(archive)
+
+
+def from_spec(
+    spec: proto.Message | bytes, weights: Weights, origin: str = "model", format: str = "mlmodel"
+) -> CoreMLModel:
+    """Read a `Model` protobuf, whether parsed or not."""
+    message = proto.decode("Model", spec, origin) if isinstance(spec, bytes) else spec
+    if error := refusal(message, origin):
+        raise error
+    description = description_from(message.description, f"the description in {origin}")
+    if message.HasField("mlProgram"):
+        program = program_from(message.mlProgram, origin)
+        return _assembled(format, origin, program, description, weights)
+    declared = next(iter(description.signatures.values()))
+    if message.HasField("nonMaximumSuppression"):
+        whole = suppression_stage(message.nonMaximumSuppression, declared, origin)
+    else:
+        stages = [
+            _as_stage(from_spec(stage, weights, f"{origin} (stage {index})"))
+            for index, stage in enumerate(stages_of(message))
+        ]
+        whole = joined(stages, declared, origin)
+    return _as_model(whole, format, description.metadata, weights)
+
+
+def read_compiled(storage: Storage, base: str = "") -> CoreMLModel:
+    """Read the compiled model in a folder of the bundle: the top, or a pipeline's stage."""
+    name = posixpath.join(base, "model.mil")
+    if not storage.exists(name):
+        if error := compiled_kind(storage, base):
+            raise error
+        if spec := compiled_spec(storage, base):
+            return from_spec(spec, Weights(storage, base), storage.shown(base), "mlmodelc")
+        if folders := compiled_stages(storage, base):
+            return _read_compiled_pipeline(storage, base, list(folders))
+    origin = storage.shown(name)
+    program = parse(storage.text(name, "the program"), origin)
+    description = compiled_description(storage, base)
+    return _assembled("mlmodelc", origin, program, description, Weights(storage, base))
+
+
+def _read_compiled_pipeline(storage: Storage, base: str, folders: list[str]) -> CoreMLModel:
+    stages = [_as_stage(read_compiled(storage, posixpath.join(base, f)), f) for f in folders]
+    description = compiled_description(storage, base)
+    declared = next(iter(description.signatures.values())) if description else None
+    whole = joined(stages, declared, storage.shown(base))
+    metadata = description.metadata if description else {}
+    return _as_model(whole, "mlmodelc", metadata, Weights(storage, base))
+
+
+def _as_stage(model: CoreMLModel, folder: str = "") -> Stage:
+    name = model.default_function
+    function = model.program.functions[name]
+    return Stage(model.origin, function, model.interfaces[name], model.classifier, folder)
+
+
+def _as_model(whole: Stage, format: str, metadata: dict[str, str], weights: Weights) -> CoreMLModel:
+    name = whole.function.name
+    program, interfaces = Program({name: whole.function}), {name: whole.interface}
+    classifiers = {name: whole.classifier} if whole.classifier else {}
+    return CoreMLModel(
+        format, whole.origin, program, interfaces, name, classifiers, metadata, weights
+    )
+
+
+def _has_weights(file: Path) -> bool:
+    return os.path.lexists(file.parent / "weights")
+
+
+def _read_bundle(storage: Storage) -> CoreMLModel:
+    compiled = any(map(storage.exists, COMPILED_MARKERS))
+    if not compiled and (storage.exists(MANIFEST) or storage.exists(USUAL_ROOT_MODEL)):
+        return _read_protobuf(storage, root_model(storage), "mlpackage")
+    return read_compiled(storage)
+
+
+def _read_file(storage: Storage, name: str) -> CoreMLModel:
+    origin = storage.shown(name)
+    storage.require(name, "a model")
+    head = storage.head(name)
+    protobuf = head.startswith(b"\x08")  # its first field is the specification's version
+    if _MIL.match(decoded(head)) or (name.endswith(".mil") and not protobuf):
+        program = parse(storage.text(name, "the program"), origin)
+        return _assembled("mil", origin, program, None, Weights(storage))
+    if not protobuf:
+        raise ModelError(
+            f"{origin} is not a Core ML model. Expected an .mlmodelc or .mlpackage folder, "
+            "a zip of one, an .mlmodel or a model.mil."
+        )
+    return _read_protobuf(storage, name, "mlmodel")
+
+
+def _read_protobuf(storage: Storage, name: str, format: str) -> CoreMLModel:
+    spec = storage.read(name, "the model", proto.MAX_BYTES)
+    return from_spec(spec, Weights(storage, posixpath.dirname(name)), storage.shown(name), format)
+
+
+def _assembled(
+    format: str, origin: str, program: Program, description: Description | None, weights: Weights
+) -> CoreMLModel:
+    validate(program, origin, weights)
+    functions = program.functions
+    default = "main" if "main" in functions else next(iter(functions))
+    if description is not None:
+        default = description.default_function or default
+        if absent := sorted({default, *description.signatures} - {"", *functions}):
+            raise DescriptionError(
+                f"{description.origin} names the function {listed(absent)}, but {origin} has "
+                f"only {listed(functions)}. They may come from different models."
+            )
+    interfaces, classifiers = {}, {}
+    for name, function in functions.items():
+        described = description and (name == default or name in description.signatures)
+        interfaces[name], classifier = interface_of(
+            function, origin, description if described else None
+        )
+        if classifier:
+            classifiers[name] = classifier
+    metadata = description.metadata if description else {}
+    return CoreMLModel(
+        format, origin, program, interfaces, default, classifiers, metadata, weights, description
+    )

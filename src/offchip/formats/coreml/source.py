@@ -1,0 +1,64 @@
+"""One function of a Core ML model, with its weights, ready to lower."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+import onnx_ir as ir
+
+from offchip.formats.coreml.lower import Watcher, lower, place
+from offchip.formats.coreml.mil.program import DTYPES, Blob, Operation, TensorType
+from offchip.formats.coreml.mil.tensors import fixed_shape
+from offchip.formats.coreml.read import CoreMLModel
+from offchip.formats.coreml.stand_in import StandIns
+from offchip.graph.weight import Weight
+from offchip.spec import Precision
+
+_STAND_IN_NOTE = "The weights are missing and random ones stand in: the outputs mean nothing."
+
+
+class CoreMLSource:
+    def __init__(
+        self, model: CoreMLModel, function: str | None = None, random_weights: bool = False
+    ) -> None:
+        name = model.choose_function(function)
+        self.model = model
+        self.function = model.program.functions[name]
+        self.interface = model.interfaces[name]
+        self.notes: list[str] = []
+        self._random_weights = random_weights
+
+    @property
+    def files(self) -> list[Path]:
+        return self.model.weights.files(self.model.program)
+
+    def lower(
+        self,
+        precision: Precision,
+        shapes: Mapping[str, tuple[int, ...]] | None = None,
+        watcher: Watcher | None = None,
+    ) -> ir.Model:
+        classifier = self.model.classifiers.get(self.function.name)
+        return lower(
+            self.function,
+            self.interface,
+            file=self.model.origin,
+            read_blob=self._read_blob,
+            precision=precision,
+            scores=classifier.scores if classifier else None,
+            shapes=shapes,
+            watcher=watcher,
+        )
+
+    @cached_property
+    def _stand_ins(self) -> StandIns:
+        return StandIns(self.function)
+
+    def _read_blob(self, blob: Blob, kind: TensorType, holder: Operation) -> Weight:
+        weights, where = self.model.weights, place(self.model.origin, holder)
+        if self._random_weights and not weights.present(blob):
+            self.notes = [_STAND_IN_NOTE]
+            return self._stand_ins.weight(blob, kind, holder)
+        weights.check(blob, kind, where)
+        shape = fixed_shape(kind)
+        return Weight(lambda: weights.array(blob, kind, where), shape, DTYPES[kind.dtype])

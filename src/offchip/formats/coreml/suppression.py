@@ -1,0 +1,95 @@
+"""The NonMaximumSuppression model that detectors end in, as a function of one op."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from offchip.base import limits
+from offchip.errors import ModelError
+from offchip.formats.coreml.containers.description import Signature
+from offchip.formats.coreml.mil.program import (
+    Block,
+    Function,
+    Literal,
+    Operand,
+    Operation,
+    TensorType,
+    Variable,
+)
+from offchip.formats.coreml.mil.scanner import brief
+from offchip.formats.coreml.pipeline import Stage
+from offchip.formats.coreml.proto import Message
+from offchip.spec import Interface, Shape, Spec
+
+SUPPRESSION = "suppression_stage"
+_OPSET = 15  # it is older than ML Programs, and means the same beside any of them
+_TYPES = {"float16": "fp16", "float64": "fp64"}
+
+
+def suppression_stage(nms: Message, declared: Signature, origin: str) -> Stage:
+    """Convert a `NonMaximumSuppression` message."""
+
+    def feature(specs: tuple[Spec, ...], name: str) -> Spec:
+        if found := [spec for spec in specs if spec.name == name]:
+            return found[0]
+        raise ModelError(f"{origin} uses the feature {brief(name)}, but does not describe it.")
+
+    confidence = _with_any_rows(feature(declared.inputs, nms.confidenceInputFeatureName))
+    coordinates = _with_any_rows(feature(declared.inputs, nms.coordinatesInputFeatureName))
+    inputs = [confidence, coordinates]
+    arguments: dict[str, Operand] = {"confidence": confidence.name, "coordinates": coordinates.name}
+    for argument, name, default in (
+        ("iou_threshold", nms.iouThresholdInputFeatureName, nms.iouThreshold),
+        ("threshold", nms.confidenceThresholdInputFeatureName, nms.confidenceThreshold),
+    ):
+        arguments[argument] = name or _literal("fp32", default)
+        if name:
+            inputs.append(Spec(name, np.dtype(np.float64), (), optional=True, default=default))
+
+    kept = feature(declared.outputs, nms.confidenceOutputFeatureName)
+    places = feature(declared.outputs, nms.coordinatesOutputFeatureName)
+    fewest, most = _rows(kept) or _rows(places) or (0, None)
+    if not 0 <= fewest <= min(limits.TENSOR_ELEMENTS, fewest if most is None else most):
+        raise ModelError(f"{origin} is to give from {fewest} to {most} boxes, which is impossible.")
+    rows = fewest if fewest == most else None
+    labels = tuple(nms.stringClassLabels.vector or nms.int64ClassLabels.vector)
+    classes = confidence.shape[-1] if confidence.shape else None
+    outputs = [_shaped(replace(kept, labels=labels), (rows, classes)), _shaped(places, (rows, 4))]
+    arguments["per_class"] = _literal("bool", nms.pickTop.perClass)
+    arguments["fewest"] = _literal("int64", fewest)
+    arguments["most"] = _literal("int64", limits.TENSOR_ELEMENTS if most is None else most)
+
+    operation = Operation(
+        SUPPRESSION, tuple(map(_variable, outputs)), {k: (x,) for k, x in arguments.items()}
+    )
+    body = Block(tuple(map(_variable, inputs)), (operation,), (kept.name, places.name))
+    interface = Interface({s.name: s for s in inputs}, {s.name: s for s in outputs})
+    if len(interface.inputs) + len(interface.outputs) < len(inputs) + len(outputs):
+        raise ModelError(f"{origin} gives two of its features one name.")
+    return Stage(origin, Function("main", _OPSET, body), interface, None)
+
+
+def _rows(spec: Spec) -> tuple[int, int | None] | None:
+    if spec.ranges:
+        return spec.ranges[0]
+    return (spec.shape[0] or 0, spec.shape[0]) if spec.shape else None
+
+
+def _with_any_rows(spec: Spec) -> Spec:
+    """Exporters often declare no shape, or only the usual one of a flexible detector."""
+    if spec.shape is None or len(spec.shape) < 2:
+        return _shaped(spec, None)
+    shape = (*spec.shape[:-2], None, spec.shape[-1])
+    return replace(_shaped(spec, shape), default_shape=tuple(n or 0 for n in spec.shape))
+
+
+def _shaped(spec: Spec, shape: Shape | None) -> Spec:
+    return replace(spec, shape=shape, ranges=(), enumerated=())
+
+
+def _variable(spec: Spec) -> Variable:
+    return Variable(spec.name, TensorType(_TYPES.get(spec.dtype.name, "fp32"), spec.shape))
+
+
+def _literal(dtype: str, value: float) -> Literal:
+    return Literal(TensorType(dtype), np.array(value))

@@ -1,0 +1,124 @@
+"""An ONNX file, ready to lower."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from offchip.errors import ModelError, UnsupportedError
+from offchip.formats.onnx import versions
+from offchip.formats.onnx.call import Lowering, Typed
+from offchip.formats.onnx.read import OnnxFile, declared_dims, element_type
+from offchip.formats.onnx.replay import Scope, standard_opset, unsupported
+from offchip.graph.builder import Builder
+from offchip.graph.weight import Weight
+from offchip.spec import Interface, Precision, Spec, working_dtype
+
+STAND_IN_NOTE = "The weights are missing and random ones stand in: the outputs mean nothing."
+_FLOAT64_NOTE = "The model has float64 tensors, which are computed in float32."
+
+
+class OnnxSource:
+    """`extensions` lowers ops of other domains, by names such as "com.example.Op"."""
+
+    def __init__(
+        self,
+        file: OnnxFile,
+        random_weights: bool = False,
+        extensions: Mapping[str, Lowering] | None = None,
+    ) -> None:
+        self.file = file
+        self.notes = [STAND_IN_NOTE] if STAND_IN_NOTE in str(file.proto.doc_string) else []
+        self._random_weights, self._extensions = random_weights, extensions or {}
+        self._graph, self._labels = file.proto.graph, _label_lookups(file.proto.graph)
+        weights = {tensor.name for tensor in self._graph.initializer}
+        self._inputs = [x for x in self._graph.input if x.name not in weights]
+        self.interface = Interface(
+            {x.name: self._spec(x, "input") for x in self._inputs},
+            {y.name: self._spec(y, "output") for y in self._graph.output},
+        )
+
+    @property
+    def files(self) -> list[Path]:
+        return self.file.data_files
+
+    @property
+    def input_dims(self) -> dict[str, list[int | str | None] | None]:
+        """The inputs' sizes, with the names that the file gives to flexible ones."""
+        return {x.name: declared_dims(x.type) for x in self._inputs}
+
+    def lower(
+        self, precision: Precision, shapes: Mapping[str, tuple[int, ...]] | None = None
+    ) -> ir.Model:
+        opset = self._runnable_opset()
+        g = Builder()
+        scope = Scope(g, self.file, precision, opset, self._weight, self._extensions)
+        given = {}
+        for name, dims in self.input_dims.items():
+            declared = self.interface.inputs[name].dtype
+            try:
+                given[name] = g.input(name, working_dtype(declared), (shapes or {}).get(name, dims))
+            except ValueError as error:
+                raise ModelError(f"{self.file.path}: input {name!r}: {error}.") from None
+            scope.names[name] = scope.held(Typed(given[name], declared))
+        scope.run(self._graph, skip=self._labels.keys())
+        g.origin = None
+        for name in self.interface.outputs:
+            source = self._labels[name][0] if name in self._labels else name
+            if source not in scope.names:
+                raise ModelError(f"{self.file.path}: no node gives the output {name!r}.")
+            g.output(name, given.get(source) or scope.value(source).value)
+        if any(x.declared == np.float64 for x in scope.names.values() if isinstance(x, Typed)):
+            self._note(_FLOAT64_NOTE)
+        return g.finish()
+
+    def _runnable_opset(self) -> int:
+        path, proto = self.file.path, self.file.proto
+        if refused := unsupported(proto, self._extensions):
+            kinds = ", ".join(f"{kind} ({count:,})" for kind, count in sorted(refused.items()))
+            raise UnsupportedError(f"{path} uses ops that offchip cannot run: {kinds}.")
+        opset = standard_opset(proto.opset_import)
+        newest = min(versions.NEWEST, onnx.defs.onnx_opset_version())
+        if not versions.OLDEST <= opset <= newest:
+            raise UnsupportedError(
+                f"{path} is of opset {opset}, and offchip reads {versions.OLDEST} to {newest}."
+                " Export it again for one of those."
+            )
+        return opset
+
+    def _spec(self, declared: onnx.ValueInfoProto, role: str) -> Spec:
+        name, where = declared.name, f"{self.file.path}: {role} {declared.name!r}"
+        if role == "output" and name in self._labels:
+            return Spec(name, np.dtype(str), (), kind="label", labels=self._labels[name][1])
+        if not declared.type.HasField("tensor_type"):
+            raise UnsupportedError(f"{where} is not a tensor, and offchip passes only tensors.")
+        dims = declared_dims(declared.type)
+        shape = None if dims is None else tuple(d if isinstance(d, int) else None for d in dims)
+        return Spec(name, element_type(declared.type.tensor_type.elem_type, where), shape)
+
+    def _weight(self, tensor: onnx.TensorProto) -> Weight:
+        if self._random_weights and self.file.lacks(tensor):
+            self._note(STAND_IN_NOTE)
+            return self.file.stand_in(tensor)
+        return self.file.weight(tensor)
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+def _label_lookups(graph: onnx.GraphProto) -> dict[str, tuple[str, tuple[str, ...]]]:
+    """The outputs that pick one string from a table: for each, the index's name and the table."""
+    tables = {t.name: t for t in graph.initializer if t.data_type == onnx.TensorProto.STRING}
+    scalars = {y.name for y in graph.output if declared_dims(y.type) == []}
+    return {
+        node.output[0]: (
+            node.input[1],
+            tuple(label.decode(errors="replace") for label in tables[node.input[0]].string_data),
+        )
+        for node in graph.node
+        if node.op_type == "Gather" and len(node.input) == 2 and node.input[0] in tables
+        if scalars.intersection(node.output[:1])
+    }

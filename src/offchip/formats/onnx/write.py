@@ -1,0 +1,69 @@
+"""Writing a model as standard ONNX."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from offchip.base.files import StrPath, require_room, whole_file, writable_path
+from offchip.errors import InputError
+from offchip.graph.builder import Builder
+from offchip.graph.rewrites import dodge_faults, tidy
+from offchip.graph.source import Source
+from offchip.graph.weight import reading_weights, weight_bytes
+from offchip.spec import Interface, Precision, check_precision
+
+INLINE_BYTES = 2**31 - 2**26  # protobuf stops at 2 GB, and the nodes need room too
+
+
+@reading_weights()
+def export_onnx(source: Source, path: StrPath, precision: Precision = "float32") -> list[Path]:
+    """Write `path`, and `<path>.data` if the weights do not fit in it. Return what was written."""
+    check_precision(precision)
+    path = writable_path(path)
+    model = source.lower(precision)
+    tidy(model)
+    dodge_faults(model)
+    name_labels(model, source.interface)
+    model.doc_string = " ".join(source.notes)
+    if weight_bytes(model) > INLINE_BYTES:
+        return [path, _save_with_data(model, path)]
+    with whole_file(path) as file:
+        file.write(ir.to_proto(model).SerializeToString())
+    return [path]
+
+
+def name_labels(model: ir.Model, interface: Interface) -> None:
+    """Engines give a classifier's label as an index, but a file must carry the labels."""
+    g = Builder.of(model)
+    for position, spec in enumerate(interface.outputs.values()):
+        if spec.kind != "label":
+            continue
+        index, labels = model.graph.outputs[position], np.array(spec.labels)
+        table: ir.TensorProtocol
+        if labels.dtype.kind == "U":
+            table = ir.StringTensor(
+                [str(label).encode() for label in labels], shape=ir.Shape(labels.shape)
+            )
+        else:
+            table = ir.Tensor(labels)
+        name, index.name = index.name, f"{index.name}:index"
+        listed = ir.val(f"{name}:labels", const_value=table)
+        label = ir.val(name, table.dtype, [])
+        model.graph.append(ir.node("Gather", [listed, index], outputs=[label]))
+        model.graph.outputs[position] = label
+    g.finish()
+
+
+def _save_with_data(model: ir.Model, path: Path) -> Path:
+    data = f"{path.name}.data"
+    try:
+        require_room(path.parent, weight_bytes(model))
+        with tempfile.TemporaryDirectory(prefix=".offchip-", dir=path.parent) as scratch:
+            ir.save(model, Path(scratch, path.name), "protobuf", external_data=data, max_workers=1)
+            for name in (data, path.name):
+                Path(scratch, name).replace(path.parent / name)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}.") from error
+    return path.parent / data

@@ -1,0 +1,1 @@
+"""The checks of a Ryzen AI model. `run` calls them all."""
