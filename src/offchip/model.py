@@ -113,8 +113,8 @@ class Model:
             raise InputError(f"state must come from make_state(), not be a {type(state).__name__}.")
         elif interface.states:
             raise InputError(
-                f"the model keeps state in {listed(interface.states)}. Make one with "
-                "make_state(), and pass it to each predict()."
+                f"the model keeps state in {listed(interface.states)}.",
+                remedy="Make one with make_state(), and pass it to each predict().",
             )
         else:
             results = self._engine.run(feed, spent)

@@ -48,8 +48,9 @@ class State:
             own = self._specs.get(name)
             if own is None or (own.dtype, own.shape) != (spec.dtype, spec.shape):
                 raise InputError(
-                    f"this state is another model's: it has no {name!r} of {spec.dtype} "
-                    f"{show_shape(spec.shape)}. Make one with make_state()."
+                    f"this state is another model's: it has no {name!r} of {spec.dtype}"
+                    f" {show_shape(spec.shape)}.",
+                    remedy="Make one with make_state().",
                 )
         with self._lock:
             results = engine.run([*feed, *(self._arrays[name] for name in specs)])

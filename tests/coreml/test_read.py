@@ -209,7 +209,7 @@ def test_values_in_a_protobuf(dtype, field, values, expected, tmp_path):
 def test_bad_values_in_a_protobuf(constant, cause, tmp_path):
     write(tmp_path, {"net.mlmodel": constant_model(*constant).SerializeToString()})
     message = refusal(opened, tmp_path)
-    assert "net.mlmodel (const 'c'): " in message
+    assert "net.mlmodel: const 'c': " in message
     assert cause in message
 
 

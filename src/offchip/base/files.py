@@ -45,7 +45,7 @@ def writable_path(name: StrPath) -> Path:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises on an unknown ~user)
     try:
         if path.is_dir() or os.fspath(name).endswith(("/", os.sep)):
-            raise InputError(f"cannot write {name}: it is a folder. Name a file in it.")
+            raise InputError(f"cannot write {name}: it is a folder.", remedy="Name a file in it.")
         if not path.parent.is_dir():
             raise InputError(f"cannot write {path}: there is no folder {path.parent}.")
         tempfile.TemporaryFile(dir=path.parent).close()

@@ -53,16 +53,21 @@ class Storage(ABC):
         """Return the size of a file, having checked that nothing else stands in its place."""
         size = self.size(name)
         if size is None:
-            raise ModelError(f"{self.shown(name)} is missing. Copy or download the whole model.")
-        if cause := stand_in(self.head(name), size, what):
-            raise ModelError(f"{self.shown(name)} {cause}")
+            raise ModelError(
+                f"{self.shown(name)} is missing.",
+                remedy="Copy or download the whole model.",
+                file=self.shown(name),
+            )
+        if fault := failed_download(self.shown(name), self.head(name), size, what):
+            raise fault
         return size
 
     def read(self, name: str, what: str, limit: int) -> bytes:
         size = self.require(name, what)
         if size > limit:
             raise ModelError(
-                f"{self.shown(name)} has {size:,} bytes, past the limit of {limit:,} for {what}."
+                f"{self.shown(name)} has {size:,} bytes, past the limit of {limit:,} for {what}.",
+                file=self.shown(name),
             )
         return self.head(name, size)
 
@@ -74,11 +79,12 @@ class Storage(ABC):
             return json.loads(self.text(name, what))
         except json.JSONDecodeError as error:
             raise ModelError(
-                f"{self.shown(name)}:{error.lineno}: this is not valid JSON: {error.msg}."
+                f"this is not valid JSON: {error.msg}.", file=self.shown(name), place=error.lineno
             ) from None
         except (RecursionError, ValueError):
             raise ModelError(
-                f"{self.shown(name)} nests too deeply, or holds too long a number."
+                f"{self.shown(name)} nests too deeply, or holds too long a number.",
+                file=self.shown(name),
             ) from None
 
 
@@ -98,7 +104,7 @@ class Folder(Storage):
             except (FileNotFoundError, NotADirectoryError):
                 return None
         if not stat.S_ISREG(status.st_mode):  # opening a pipe or a device could block for ever
-            raise ModelError(f"{self.shown(name)} is not a regular file.")
+            raise ModelError(f"{self.shown(name)} is not a regular file.", file=self.shown(name))
         return status.st_size
 
     def head(self, name: str, count: int = HEAD_BYTES) -> bytes:
@@ -118,7 +124,7 @@ def reading(shown: str) -> Iterator[None]:
         yield
     except (OSError, ValueError) as error:  # ValueError: a name that the system cannot spell
         cause = getattr(error, "strerror", None) or error
-        raise ModelError(f"cannot read {shown}: {cause}.") from error
+        raise ModelError(f"cannot read {shown}: {cause}.", file=shown) from error
 
 
 def confined(base: str, relative: str) -> str | None:
@@ -143,12 +149,15 @@ def is_lfs_pointer(head: bytes) -> bool:
     return _LFS_POINTER.match(decoded(head)) is not None
 
 
-def stand_in(head: bytes, size: int, what: str) -> str | None:
+def failed_download(file: str, head: bytes, size: int, what: str) -> ModelError | None:
     """Say what a failed download left in a file's place, if that is what this is."""
     if size == 0:
-        return f"is empty, and should hold {what}. Copy or download it again."
-    if is_lfs_pointer(head):
-        return f"is a Git LFS pointer ({size} bytes), not {what}. Run `git lfs pull`."
-    if _HTML.match(decoded(head)):
-        return f"is an HTML page, not {what}. Download the raw file, not the page that shows it."
-    return None
+        cause, remedy = f"is empty, and should hold {what}", "Copy or download it again."
+    elif is_lfs_pointer(head):
+        cause, remedy = f"is a Git LFS pointer ({size} bytes), not {what}", "Run `git lfs pull`."
+    elif _HTML.match(decoded(head)):
+        cause = f"is an HTML page, not {what}"
+        remedy = "Download the raw file, not the page that shows it."
+    else:
+        return None
+    return ModelError(f"{file} {cause}.", remedy=remedy, file=file)

@@ -11,7 +11,7 @@ from offchip.checks.literal import Feed
 from offchip.checks.report import Report
 from offchip.checks.steps import Trace
 from offchip.checks.trace import trace
-from offchip.errors import InputError
+from offchip.errors import InputError, printable
 from offchip.graph.source import Source
 
 
@@ -20,7 +20,7 @@ def check_numerics(source: Source, feed: Feed, where: str, report: Report) -> Tr
     try:
         declared, wide = trace(source, "declared", feed), trace(source, "float32", feed)
     except InputError as error:
-        cause = str(error).removeprefix("the model failed on these inputs: ")
+        cause = printable(error.statement)
         remedy = "See that the inputs' sizes and values go together."
         report.findings.append(Finding("run-failure", "error", f"It fails: {cause}", where, remedy))
         return None

@@ -74,7 +74,9 @@ def check(
     routes = parse_routes(streamed, feedback, overlap)
     for flag, given in ("--suggest-fp32", suggest), ("--stream", streamed), ("--shape", shapes):
         if given and not inputs:
-            raise InputError(f"{flag} needs inputs to run the model on. Give them with -i.")
+            raise InputError(
+                f"{flag} needs inputs to run the model on.", remedy="Give them with -i."
+            )
     if data_set(inputs or ()):
         raise InputError("check takes one sample. `offchip compare` finds the worst in a folder.")
     page = None if html is None else writable_path(html)

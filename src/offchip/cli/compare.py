@@ -104,7 +104,9 @@ def compare(
     second = open_side(expected, precision, function=functions[1], **settings)
     for side in first, second:
         if isinstance(side, Recorded) and side.folder and not data:
-            raise InputError(f"{side.label} is a folder of recordings. Give one of inputs with -i.")
+            raise InputError(
+                f"{side.label} is a folder of recordings.", remedy="Give one of inputs with -i."
+            )
         if isinstance(side, Program) and data:
             side.load()  # a fault in its script is not one of each sample
     comparison = Comparison(first, second, _parse_pairs(pairs))
@@ -279,5 +281,7 @@ def _show(comparison: Comparison, report: Report, worst: list[str], job: dict[st
 def _parse_pairs(arguments: Sequence[str] | None) -> dict[str, str]:
     pairs = [argument.partition("=") for argument in arguments or ()]
     if wrong := ["".join(pair) for pair in pairs if not all(pair)]:
-        raise InputError(f"cannot read --pair {wrong[0]}. Write it as NAME_IN_A=NAME_IN_B.")
+        raise InputError(
+            f"cannot read --pair {wrong[0]}.", remedy="Write it as NAME_IN_A=NAME_IN_B."
+        )
     return {ours: theirs for ours, _, theirs in pairs}

@@ -26,7 +26,9 @@ def export(
 
     found = locate(model)
     if path.exists() and path.samefile(found):
-        raise InputError(f"cannot write {out}: it is the model itself. Name another file.")
+        raise InputError(
+            f"cannot write {out}: it is the model itself.", remedy="Name another file."
+        )
     source = open_source(found, function, random_weights)
     sizes = {file: file.stat().st_size for file in export_onnx(source, path, precision)}
     for message in source.notes:

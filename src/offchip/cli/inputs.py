@@ -89,7 +89,9 @@ def parse_routes(
     for argument in feedback:
         output, _, target = (part.strip() for part in argument.partition("="))
         if not (output and target):
-            raise InputError(f"cannot read --feedback {argument}. Write it as OUTPUT=INPUT.")
+            raise InputError(
+                f"cannot read --feedback {argument}.", remedy="Write it as OUTPUT=INPUT."
+            )
         if routes.setdefault(output, target) != target:
             raise InputError(f"--feedback names output {output!r} twice. It can feed one input.")
     return routes

@@ -87,7 +87,7 @@ def parse_shapes(
             (name,) = interface.inputs
         parts = re.split(r"\s*[,x\N{MULTIPLICATION SIGN}]\s*|\s+", sizes.strip("[](), "))
         if not name or not all(part.isdecimal() and len(part) < 19 for part in parts):
-            raise InputError(f"cannot read --shape {argument}. Write it as NAME=1,3,64.")
+            raise InputError(f"cannot read --shape {argument}.", remedy="Write it as NAME=1,3,64.")
         if name not in interface.inputs:
             raise unknown_input(name, interface.inputs)
         shapes[name] = shape = tuple(map(int, parts))

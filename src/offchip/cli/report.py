@@ -62,7 +62,9 @@ def _read(path: Path) -> tuple[Report, Bundle | None]:
     if format_of(path) == "report":
         return reports.read(path), None
     if format_of(path) == "coreml":
-        raise InputError(f"{path} is not a Ryzen AI model. Make one with `offchip partition`.")
+        raise InputError(
+            f"{path} is not a Ryzen AI model.", remedy="Make one with `offchip partition`."
+        )
     bundle = bundles.read(path)
     for name in bundle.missing_metas:
         console.warn(f"{bundles.meta_name(name)} is missing, so its ops are not counted.")

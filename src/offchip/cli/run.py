@@ -124,7 +124,9 @@ def _output_folder(data: DataSet, outputs: Sequence[str]) -> Path:
     folder = Path(outputs[0])
     for source in data.folders:
         if folder.resolve().is_relative_to(source.path.resolve()):
-            raise InputError(f"{folder} is among the inputs in {source.path}. Name another folder.")
+            raise InputError(
+                f"{folder} is among the inputs in {source.path}.", remedy="Name another folder."
+            )
     return _made(folder)
 
 
@@ -174,7 +176,7 @@ def _output_rate(
     wav = next((target.path for target in targets if target.suffix == ".wav"), None)
     if not (stated or sounds):
         if wav:
-            raise InputError(f"{wav} needs a sample rate. Add --sample-rate HZ.")
+            raise InputError(f"{wav} needs a sample rate.", remedy="Add --sample-rate HZ.")
         return None
     rate = stated or sounds[0].rate
     for sound in sounds:
@@ -182,7 +184,9 @@ def _output_rate(
             other = "--sample-rate" if stated else sounds[0].label
             mismatch = f"{sound.label} is at {sound.rate} Hz, but {other} has {rate} Hz"
             if not (stated and wav):
-                raise InputError(f"{mismatch}. Resample the file first: offchip does not.")
+                raise InputError(
+                    f"{mismatch}.", remedy="Resample the file first: offchip does not."
+                )
             # Some models do return another rate than they take.
             console.warn(f"{mismatch}. It is not resampled, and {wav} is marked {rate} Hz.")
     return rate

@@ -131,9 +131,10 @@ class Comparison:
         spares = (Loaded, Program) if stated else Loaded
         if not pairs or (right and (left or not isinstance(self.expected, spares))):
             raise InputError(
-                f"cannot tell which outputs go together: {self.actual.label} has "
-                f"{listed(left) or 'no more'}, and {self.expected.label} has "
-                f"{listed(right) or 'no more'}. Give them the same names, or use --pair A=B."
+                f"cannot tell which outputs go together: {self.actual.label} has"
+                f" {listed(left) or 'no more'}, and {self.expected.label} has"
+                f" {listed(right) or 'no more'}.",
+                remedy="Give them the same names, or use --pair A=B.",
             )
         return list(pairs.items())
 

@@ -58,7 +58,9 @@ class Program:
 
     def outputs(self, work: Feed | Steps) -> Outputs:
         if isinstance(work, Steps):
-            raise InputError(f"{self.label} cannot be streamed. Record its outputs, and use those.")
+            raise InputError(
+                f"{self.label} cannot be streamed.", remedy="Record its outputs, and use those."
+            )
         return as_outputs(pytorch.call(self.load(), work, self.label))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -116,8 +118,8 @@ def open_side(
             return Program(argument, partial(pytorch.from_archive, path), path)
         case ".pt2":
             raise InputError(
-                f"loading {argument} can run any code that it holds. If you trust it, add --trust, "
-                "or in Python pass torch.export.load(path)."
+                f"loading {argument} can run any code that it holds.",
+                remedy="If you trust it, add --trust, or in Python pass torch.export.load(path).",
             )
         case ".py" | ".pt" | ".pth":
             raise InputError(f"name a PyTorch module in a script, as FILE.py:NAME, not {argument}.")
@@ -150,7 +152,9 @@ def with_precision(argument: str, usual: Precision) -> tuple[str, Precision]:
 def recording(path: Path) -> Recorded:
     found = read_file(str(path))
     if not isinstance(found, dict | np.ndarray):
-        raise InputError(f"{path} holds no arrays. Record outputs with numpy.save or numpy.savez.")
+        raise InputError(
+            f"{path} holds no arrays.", remedy="Record outputs with numpy.save or numpy.savez."
+        )
     if isinstance(found, dict) and list(found) == [f"arr_{i}" for i in range(len(found))]:
         return Recorded(str(path), as_outputs(tuple(found.values())))  # savez's own names
     return Recorded(str(path), as_outputs(found))

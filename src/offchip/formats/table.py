@@ -18,6 +18,6 @@ def open_source(path: Path, function: str | None = None, random_weights: bool = 
             return CoreMLSource(read(path), function, random_weights)
         case "report":
             raise ModelError(
-                f"{path} is an offload report, not a model. `offchip inspect` reads it."
+                f"{path} is an offload report, not a model. `offchip inspect` reads it.", file=path
             )
     return source_of(bundle.read(path), function, random_weights)

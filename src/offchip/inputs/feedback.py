@@ -73,7 +73,8 @@ def check_feedback(feedback: Mapping[str, str], interface: Interface) -> None:
             )
         if sources.setdefault(target, output) != output:
             raise InputError(
-                f"outputs {sources[target]!r} and {output!r} both feed input {target!r}. Keep one."
+                f"outputs {sources[target]!r} and {output!r} both feed input {target!r}.",
+                remedy="Keep one.",
             )
 
 

@@ -35,8 +35,9 @@ def made_up(
     if sum(math.prod(chosen[name]) for name in wanted) > limits.MADE_UP_ELEMENTS:
         name = max(wanted, key=lambda name: math.prod(chosen[name]))
         raise InputError(
-            f"input {name!r} {show_shape(chosen[name])} is too large to make up: the limit is "
-            f"{limits.MADE_UP_ELEMENTS:,} elements. Give it with -i, or a smaller --shape."
+            f"input {name!r} {show_shape(chosen[name])} is too large to make up: the limit is"
+            f" {limits.MADE_UP_ELEMENTS:,} elements.",
+            remedy="Give it with -i, or a smaller --shape.",
         )
     return {n: _value(s, chosen, rng).astype(working_dtype(s.dtype)) for n, s in wanted.items()}
 
@@ -77,8 +78,9 @@ def _likely_size(spec: Spec, axis: int, others: list[tuple[Spec, tuple[int, ...]
     sizes = sorted({n for name, n, same in twins if name in closest and same == (name in placed)})
     if len(sizes) > 1:
         raise InputError(
-            f"cannot tell whether axis {axis} of input {spec.name!r} {show_shape(spec.shape)} "
-            f"should be {' or '.join(map(str, sizes))}. Give its shape with --shape."
+            f"cannot tell whether axis {axis} of input {spec.name!r} {show_shape(spec.shape)}"
+            f" should be {' or '.join(map(str, sizes))}.",
+            remedy="Give its shape with --shape.",
         )
     return sizes[0] if sizes else _own_size(spec, axis)
 

@@ -42,7 +42,7 @@ def open_stream(model: Model, routes: dict[str, str] | None) -> Stream:
         return model.stream()
     except InputError as error:
         remedy = "On the command line, that is --feedback OUTPUT=INPUT, or --feedback none."
-        raise InputError(f"{error}\n{remedy}") from error
+        raise InputError(str(error), remedy=remedy) from error
 
 
 def run_steps(

@@ -74,5 +74,7 @@ def _read(prefix: str, text: str) -> Folder:
             if file.is_file() or not file.exists():  # a broken link is a bad sample
                 files.setdefault(file.relative_to(path).with_suffix("").as_posix(), []).append(file)
     if not files:
-        raise InputError(f"the folder {path} has no files. Put one in it for each sample.")
+        raise InputError(
+            f"the folder {path} has no files.", remedy="Put one in it for each sample."
+        )
     return Folder(prefix, path, files)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from offchip.base.storage import HEAD_BYTES, stand_in
+from offchip.base.storage import HEAD_BYTES, failed_download
 from offchip.errors import InputError, did_you_mean, listed
 from offchip.media import Note
 from offchip.media.audio import Sound, read_sound
@@ -37,7 +37,9 @@ def read_given(
     for argument in arguments:
         name, source = _split(argument, interface.inputs)
         if not source.strip():
-            raise InputError(f"-i {argument!r} gives no value. Write NAME=FILE or NAME=NUMBER.")
+            raise InputError(
+                f"-i {argument!r} gives no value.", remedy="Write NAME=FILE or NAME=NUMBER."
+            )
         value = _read_source(source)
         if isinstance(value, dict):
             if name is None and (len(value) > 1 or value.keys() <= interface.inputs.keys()):
@@ -116,17 +118,20 @@ def _read_content(file: IO[bytes], label: str) -> Given | Archive:
         return read_npy(file, size, label)
     if head.startswith(b"PK"):
         return read_npz(file, label)
-    if cause := stand_in(head, size, "an input"):
-        raise InputError(f"{label} {cause}")
+    if fault := failed_download(label, head, size, "an input"):
+        raise InputError(fault.cause, remedy=fault.remedy, file=label)
     if head.startswith(b"\x80"):
-        raise InputError(f"{label} is a pickle, which is not safe to load. Use numpy.save.")
+        raise InputError(
+            f"{label} is a pickle, which is not safe to load.", remedy="Use numpy.save."
+        )
     for read in (read_picture, read_sound):
         file.seek(0)
         if (value := read(file, label)) is not None:
             return value
     raise InputError(
-        f"{label} is not a .npy or .npz file, an image (PNG, JPEG, WebP, TIFF, BMP, GIF) or "
-        "audio (WAV, FLAC, Ogg, MP3, AIFF). Convert it to one of these."
+        f"{label} is not a .npy or .npz file, an image (PNG, JPEG, WebP, TIFF, BMP, GIF) or audio"
+        " (WAV, FLAC, Ogg, MP3, AIFF).",
+        remedy="Convert it to one of these.",
     )
 
 
@@ -134,8 +139,9 @@ def _inputs_among(arrays: Archive, source: str, interface: Interface, note: Note
     used = {name: array for name, array in arrays.items() if name in interface.inputs}
     if not used:
         raise InputError(
-            f"no array in {source} ({listed(arrays)}) is named after an input "
-            f"({listed(interface.inputs)}). Choose one with -i INPUT={source}:ARRAY."
+            f"no array in {source} ({listed(arrays)}) is named after an input"
+            f" ({listed(interface.inputs)}).",
+            remedy=f"Choose one with -i INPUT={source}:ARRAY.",
         )
     for name in arrays:
         if name not in used:
@@ -150,8 +156,8 @@ def _one_array(arrays: Archive, name: str | None, source: str) -> Array:
     if len(arrays) == 1:
         return next(iter(arrays.values()))
     raise InputError(
-        f"{source} has no array {name!r}. It has {listed(arrays)}. "
-        f"Choose one with -i {name}={source}:ARRAY."
+        f"{source} has no array {name!r}. It has {listed(arrays)}.",
+        remedy=f"Choose one with -i {name}={source}:ARRAY.",
     )
 
 

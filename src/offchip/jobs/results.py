@@ -51,9 +51,9 @@ def as_array(value: Any, spec: Spec) -> Array:
 def stacked(spec: Spec, steps: Sequence[Array]) -> Result:
     if other := next((array.shape for array in steps if array.shape != steps[0].shape), None):
         raise InputError(
-            f"output {spec.name!r} is {show_shape(steps[0].shape)} at one step and "
-            f"{show_shape(other)} at another, so its steps cannot be stacked. "
-            "Use Model.stream() from Python."
+            f"output {spec.name!r} is {show_shape(steps[0].shape)} at one step and"
+            f" {show_shape(other)} at another, so its steps cannot be stacked.",
+            remedy="Use Model.stream() from Python.",
         )
     return Result(spec, np.stack(steps), streamed=True)
 
@@ -76,7 +76,9 @@ def check_target(target: Target, specs: Mapping[str, Spec], streamed: bool) -> N
             f"{did_you_mean(target.output, specs)} The outputs are {listed(specs)}."
         )
     if streamed and target.suffix == ".png":
-        raise InputError(f"{target.path} cannot hold the steps of a stream. Write a .npz file.")
+        raise InputError(
+            f"{target.path} cannot hold the steps of a stream.", remedy="Write a .npz file."
+        )
     known = {n: usual_shape(s) for n, s in specs.items() if s.shape is not None and all(s.shape)}
     if target.suffix == ".npy" or (target.suffix != ".npz" and len(known) == len(specs)):
         _choose(target, specs, known)
@@ -129,13 +131,13 @@ def _choose(
         fitting = [name for name in fitting if specs[name].image] or fitting
     if len(fitting) > 1:
         raise InputError(
-            f"{target.path} can hold one output, and {listed(fitting)} would fit. Choose with "
-            f"-o {fitting[0]}={target.path}, or write them all to a .npz file."
+            f"{target.path} can hold one output, and {listed(fitting)} would fit.",
+            remedy=f"Choose with -o {fitting[0]}={target.path}, or write them all to a .npz file.",
         )
     if not fitting:
         what = "mono or stereo sound" if target.suffix == ".wav" else "a grey or RGB picture"
         found = ", ".join(f"{n!r} is {show_shape(shapes.get(n, specs[n].shape))}" for n in names)
-        raise InputError(f"{target.path} needs {what}, but {found}. Write a .npz file.")
+        raise InputError(f"{target.path} needs {what}, but {found}.", remedy="Write a .npz file.")
     return fitting[0]
 
 

@@ -68,7 +68,9 @@ def model_files(path: Path) -> list[Path]:
         except OSError:
             files.append(item)
         if len(pending) > _MOST_FILES:
-            raise ModelError(f"{path} holds over {_MOST_FILES:,} files, too many for a model.")
+            raise ModelError(
+                f"{path} holds over {_MOST_FILES:,} files, too many for a model.", file=path
+            )
     return files
 
 

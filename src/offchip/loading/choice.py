@@ -44,7 +44,7 @@ def prepare(
             _compile(model, interface, folder, options)
             return Choice("fused", "it has every op, and the model is large enough to gain")
         except UnsupportedError as error:
-            reason = str(error).partition(". Use ")[0].rstrip(".")
+            reason = error.statement.rstrip(".")
         for leftover in folder.iterdir():
             leftover.unlink()
         model = lower_again() if model.meta.get("simplified") else model
@@ -71,5 +71,6 @@ def _compile(model: ir.Model, interface: Interface, folder: Path, options: Optio
     except Exception as error:  # even a fault of the compiler's must leave the model usable
         cause = error if isinstance(error, Unfit) else f"this model ({error!r})"
         raise UnsupportedError(
-            f"the fused engine cannot run {cause}. Use the engine 'auto' or 'onnxruntime'."
+            f"the fused engine cannot run {cause}.",
+            remedy="Use the engine 'auto' or 'onnxruntime'.",
         ) from error

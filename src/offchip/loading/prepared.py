@@ -86,7 +86,9 @@ def _remake(path: Path, files: cache.Digests, options: Options, shapes: _Shapes 
     if _digests(path) != files:
         raise ModelError(
             f"{path} has changed or gone since it was loaded, and inputs of these shapes need it"
-            " read again. Load the model again."
+            " read again.",
+            remedy="Load the model again.",
+            file=path,
         )
     if shapes is None:
         return from_path(path, options)

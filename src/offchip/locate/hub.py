@@ -26,8 +26,9 @@ def download(address: str) -> Path:
         from huggingface_hub import errors
     except ImportError:
         raise InputError(
-            f"{address} needs the Hugging Face client. Run `pip install huggingface_hub`, "
-            "or install offchip with its extra: offchip[hub]."
+            f"{address} needs the Hugging Face client.",
+            remedy="Run `pip install huggingface_hub`, or install offchip with its extra:"
+            " offchip[hub].",
         ) from None
 
     try:
@@ -87,8 +88,8 @@ def _fetch(address: str, repo: str, revision: str | None, path: str) -> Path:
     model = Path(str(snapshot_download(repo, revision=revision, allow_patterns=patterns)), path)
     if not model.exists():
         raise ModelError(
-            f"{repo} has no {path!r}, or the Hub cannot be reached and it is not in the cache. "
-            f"Name hf://{repo} alone to see its models."
+            f"{repo} has no {path!r}, or the Hub cannot be reached and it is not in the cache.",
+            remedy=f"Name hf://{repo} alone to see its models.",
         )
     return model
 
@@ -112,7 +113,13 @@ def _only_model(address: str, files: list[str], folder: str) -> str:
     if len(models) == 1:
         return models[0]
     if models:
-        raise ModelError(f"{address} holds {len(models)} models. Name one: {listed(models[:50])}.")
+        raise ModelError(
+            f"{address} holds {len(models)} models.",
+            remedy=f"Name one: {listed(models[:50])}.",
+            file=address,
+        )
     elsewhere = models_among(files)
     hint = f" The repository has {listed(elsewhere[:50])}." if elsewhere else ""
-    raise ModelError(f"{address} {'holds no model' if inside else 'does not exist'}.{hint}")
+    raise ModelError(
+        f"{address} {'holds no model' if inside else 'does not exist'}.{hint}", file=address
+    )

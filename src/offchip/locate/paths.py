@@ -35,7 +35,9 @@ def locate(path: StrPath) -> Path:
 
         return locate(download(name))
     if name.startswith(("http://", "https://")):
-        raise InputError(f"{name} is a web address. Download it, or use hf://owner/repo/path.")
+        raise InputError(
+            f"{name} is a web address.", remedy="Download it, or use hf://owner/repo/path."
+        )
     local = Path(name)
     with suppress(RuntimeError, ValueError):  # "~name" need not be a user
         local = local.expanduser()
@@ -74,11 +76,11 @@ def _locate(path: Path) -> Path:
         names_bundle = layout.COMPILED_MARKERS if compiled else (layout.MANIFEST,)
         return folder if path.name in names_bundle and _is_bundle(folder) else path
     if path.exists():
-        raise ModelError(f"{path} is not a regular file or a folder.")
+        raise ModelError(f"{path} is not a regular file or a folder.", file=path)
     if path.is_symlink():
-        raise ModelError(f"{path} is a broken symbolic link, to {path.readlink()}.")
+        raise ModelError(f"{path} is a broken symbolic link, to {path.readlink()}.", file=path)
     siblings = [each.name for each in folder.iterdir()] if folder.is_dir() else []
-    raise ModelError(f"{path} does not exist.{did_you_mean(path.name, siblings[:2000])}")
+    raise ModelError(f"{path} does not exist.{did_you_mean(path.name, siblings[:2000])}", file=path)
 
 
 def _is_bundle(folder: Path) -> bool:
@@ -100,8 +102,10 @@ def _only_model(folder: Path) -> Path:
         lacking = "model.mil" if folder.suffix == ".mlmodelc" else layout.USUAL_ROOT_MODEL
         raise ModelError(f"{folder / lacking} is missing. {_COPY_AGAIN}")
     raise ModelError(
-        f"{folder} holds no model. Expected an .mlmodelc or .mlpackage folder, a zip of one, "
-        "an .mlmodel, a model.mil, an .onnx file or a DynamicDispatch meta."
+        f"{folder} holds no model.",
+        remedy="Expected an .mlmodelc or .mlpackage folder, a zip of one, an .mlmodel, a"
+        " model.mil, an .onnx file or a DynamicDispatch meta.",
+        file=folder,
     )
 
 
@@ -113,7 +117,11 @@ def _search(top: Path, is_wanted: Callable[[Path], bool]) -> list[Path]:
         for path in paths:
             seen += 1
             if seen + len(level) > _SEARCH_ENTRIES:
-                raise ModelError(f"{top} holds too many files to search. Name the model in it.")
+                raise ModelError(
+                    f"{top} holds too many files to search.",
+                    remedy="Name the model in it.",
+                    file=top,
+                )
             with suppress(PermissionError):
                 if _is_bundle(path) if path.is_dir() else path.is_file() and is_wanted(path):
                     models.setdefault(path.resolve(), path)

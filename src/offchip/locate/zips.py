@@ -14,8 +14,7 @@ from typing import IO, Self
 
 from offchip.base import limits
 from offchip.base.storage import HEAD_BYTES, Storage, confined
-from offchip.errors import ModelError, listed
-from offchip.formats.coreml.mil.scanner import brief
+from offchip.errors import ModelError, brief, listed
 from offchip.locate.layout import models_among
 
 # What zipfile raises for a damaged archive.
@@ -50,10 +49,12 @@ class Archive(Storage):
         archive = cls(path)
         models = models_among(archive._entries)
         if not models:
-            raise ModelError(f"{path} is a zip that holds no Core ML model.")
+            raise ModelError(f"{path} is a zip that holds no Core ML model.", file=path)
         if len(models) > 1:
             raise ModelError(
-                f"{path} holds {len(models)} models: {listed(models[:20])}. Unzip it and name one."
+                f"{path} holds {len(models)} models: {listed(models[:20])}.",
+                remedy="Unzip it and name one.",
+                file=path,
             )
         folder, name = models[0], None
         if folder in archive._entries:
@@ -78,8 +79,9 @@ class Archive(Storage):
         with self._unzipping(), ExitStack() as on_failure:
             if shutil.disk_usage(tempfile.gettempdir()).free < entry.file_size:
                 raise ModelError(
-                    f"cannot unzip {self._path}: {tempfile.gettempdir()} lacks room for "
-                    f"{entry.file_size:,} bytes. Unzip it elsewhere, and name the bundle."
+                    f"cannot unzip {self._path}: {tempfile.gettempdir()} lacks room for"
+                    f" {entry.file_size:,} bytes.",
+                    remedy="Unzip it elsewhere, and name the bundle.",
                 )
             file = on_failure.enter_context(tempfile.TemporaryFile(prefix="offchip-"))
             with self._zip.open(entry) as source:
@@ -96,8 +98,9 @@ class Archive(Storage):
             if isinstance(error, OSError) and error.strerror:
                 raise ModelError(f"cannot unzip {self._path}: {error.strerror}.") from error
             raise ModelError(
-                f"{self._path} is a truncated or damaged zip ({str(error)[:200]}). "
-                "Copy or download it again."
+                f"{self._path} is a truncated or damaged zip ({str(error)[:200]}).",
+                remedy="Copy or download it again.",
+                file=self._path,
             ) from error
 
 
@@ -106,12 +109,14 @@ def _checked_entries(archive: zipfile.ZipFile, path: Path) -> dict[str, zipfile.
     listing = archive.infolist()
     if len(listing) > limits.ZIP_ENTRIES:
         raise ModelError(
-            f"{path} has {len(listing):,} entries, past the limit of {limits.ZIP_ENTRIES:,}."
+            f"{path} has {len(listing):,} entries, past the limit of {limits.ZIP_ENTRIES:,}.",
+            file=path,
         )
     total = sum(entry.file_size for entry in listing)
     if total > limits.UNZIPPED_BYTES:
         raise ModelError(
-            f"{path} unzips to {total:,} bytes, past the limit of {limits.UNZIPPED_BYTES:,}."
+            f"{path} unzips to {total:,} bytes, past the limit of {limits.UNZIPPED_BYTES:,}.",
+            file=path,
         )
     entries: dict[str, zipfile.ZipInfo] = {}
     for entry in listing:
@@ -130,7 +135,7 @@ def _checked_entries(archive: zipfile.ZipFile, path: Path) -> dict[str, zipfile.
             continue
         else:
             cause = "is there twice"
-        raise ModelError(f"{path}: the entry {brief(spelled)} {cause}.")
+        raise ModelError(f"the entry {brief(spelled)} {cause}.", file=path)
     return entries
 
 

@@ -62,8 +62,9 @@ def fit_sound(sound: Sound, spec: Spec, shape: tuple[int, ...] | None, note: Not
         lengths = [usual_shape(spec)[time]]
     if frames > lengths[-1]:
         raise InputError(
-            f"{sound.label} has {frames} samples, but input {spec.name!r} takes at most "
-            f"{lengths[-1]}. Add --stream to feed it in chunks."
+            f"{sound.label} has {frames} samples, but input {spec.name!r} takes at most"
+            f" {lengths[-1]}.",
+            remedy="Add --stream to feed it in chunks.",
         )
     length = next(length for length in lengths if length >= frames)
     (whole,) = _chunks(sound, spec, length, 0, note)
@@ -78,8 +79,9 @@ def cut_sound(
     length = (shape or usual_shape(spec))[time]
     if shape is None and length == 1 and is_flexible(spec, time):
         raise InputError(
-            f"input {spec.name!r} {show_shape(spec.shape)} does not say how many samples make a "
-            "step. Give the shape of one chunk with --shape."
+            f"input {spec.name!r} {show_shape(spec.shape)} does not say how many samples make a"
+            " step.",
+            remedy="Give the shape of one chunk with --shape.",
         )
     if overlap >= length:
         raise InputError(
@@ -118,8 +120,9 @@ def _time_axis(sound: Sound, spec: Spec) -> int:
     others = [size for axis, size in enumerate(usual) if axis != time and size != 1]
     if time is None or others not in ([], [2]) or spec.image:
         raise InputError(
-            f"{sound.label} is audio, but input {spec.name!r} has shape "
-            f"{show_shape(spec.shape)}, which is not a waveform. Give it a .npy file."
+            f"{sound.label} is audio, but input {spec.name!r} has shape {show_shape(spec.shape)},"
+            " which is not a waveform.",
+            remedy="Give it a .npy file.",
         )
     return time
 

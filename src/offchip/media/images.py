@@ -59,8 +59,9 @@ def fit_picture(
     axes = _Axes(2, 3, 1) if spec.image else _picture_axes(usual, spec)
     if axes is None:
         raise InputError(
-            f"{picture.label} is an image, but input {spec.name!r} has shape "
-            f"{show_shape(spec.shape)}, which does not hold one. Give it a .npy file."
+            f"{picture.label} is an image, but input {spec.name!r} has shape"
+            f" {show_shape(spec.shape)}, which does not hold one.",
+            remedy="Give it a .npy file.",
         )
     colour = axes.channel is not None and usual[axes.channel] == 3
     exact = spec.image == "F" or (not spec.image and spec.dtype.kind not in "iub")

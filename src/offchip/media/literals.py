@@ -24,8 +24,9 @@ def parse_literal(text: str) -> Array | None:
         return _array(plain, text)
     if all(_NUMBER.fullmatch(item) for item in re.split(r"\s*[,;]\s*|\s+", plain)):
         raise InputError(
-            f"{text!r} could be one number or several. Write a number with a decimal point and "
-            "no separators, as in 1000.5, and a list in brackets, as in [1, 2]."
+            f"{text!r} could be one number or several.",
+            remedy="Write a number with a decimal point and no separators, as in 1000.5, and a"
+            " list in brackets, as in [1, 2].",
         )
     return None
 

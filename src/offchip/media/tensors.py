@@ -24,8 +24,8 @@ def read_npy(file: IO[bytes], size: int, label: str) -> Array:
         shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
         if dtype.hasobject:
             raise InputError(
-                f"{label} holds pickled Python objects, which are not safe to load. "
-                "Save plain arrays of numbers instead."
+                f"{label} holds pickled Python objects, which are not safe to load.",
+                remedy="Save plain arrays of numbers instead.",
             )
         count, present = math.prod(shape), size - file.tell()
         if count * dtype.itemsize > present:
@@ -38,7 +38,9 @@ def read_npy(file: IO[bytes], size: int, label: str) -> Array:
         file.seek(0)
         array: Array = npy.read_array(file, allow_pickle=False)
     except (ValueError, EOFError, SyntaxError, TypeError, TokenError) as error:
-        raise InputError(f"{label} is a damaged .npy file ({error}). {_SAVE_AGAIN}") from error
+        raise InputError(
+            f"{label} is a damaged .npy file ({error}).", remedy=_SAVE_AGAIN
+        ) from error
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
@@ -54,7 +56,9 @@ def read_npz(file: IO[bytes], label: str) -> dict[str, Array]:
                 with archive.open(member) as data:
                     arrays[name] = read_npy(data, member.file_size, f"{name!r} in {label}")
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
-        raise InputError(f"{label} is a damaged .npz file ({error}). {_SAVE_AGAIN}") from error
+        raise InputError(
+            f"{label} is a damaged .npz file ({error}).", remedy=_SAVE_AGAIN
+        ) from error
     if not arrays:
         raise InputError(f"{label} is a zip file with no .npy array in it. {_SAVE_AGAIN}")
     return arrays

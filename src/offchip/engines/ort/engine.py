@@ -14,7 +14,7 @@ import onnxruntime
 
 from offchip.base.origin import Cost, Origin
 from offchip.engines.base import Provider
-from offchip.errors import InputError, ModelError, UnsupportedError, listed
+from offchip.errors import InputError, ModelError, RunFailure, UnsupportedError, listed
 from offchip.spec import Array
 
 GRAPH, WEIGHTS, ORIGINS = "graph.onnx", "weights.bin", "origins.json"
@@ -56,7 +56,7 @@ class OrtEngine:
         try:
             results = self._run(self._session, feed)
         except Exception as error:  # its exceptions share no base class
-            raise InputError(f"the model failed on these inputs: {self._cause(error)}") from error
+            raise RunFailure(_cause(error), op=self._origin(str(error))) from error
         return [
             np.array(feed[n]) if n in feed and n not in self._in_place else y
             for n, y in zip(self._outputs, results, strict=True)
@@ -112,19 +112,18 @@ class OrtEngine:
             )
         except Exception as error:
             kind = UnsupportedError if "NOT_IMPLEMENTED" in str(error) else ModelError
-            raise kind(f"ONNX Runtime cannot load the model: {self._cause(error)}") from error
+            cause = f"ONNX Runtime cannot load the model: {_cause(error)}"
+            raise kind(cause, op=self._origin(str(error))) from error
 
     def _origin(self, text: str) -> Origin | None:
         found = _ORIGIN_INDEX.findall(text)
         return self._origins[int(found[-1])] if found else None
 
-    def _cause(self, error: Exception) -> str:
-        """ONNX Runtime's message without its C++ trappings, after the op that it is about."""
-        text = str(error).strip()
-        cause = re.split(r"Status Message: |\[ONNXRuntimeError\] : \d+ : \w+ : ", text)[-1]
-        cause = _SOURCE_LINE.sub("", cause).strip()
-        origin = self._origin(text)
-        return f"{origin}: {cause}" if origin else cause
+
+def _cause(error: Exception) -> str:
+    """ONNX Runtime's message without its C++ trappings. Its errors have nothing but their text."""
+    cause = re.split(r"Status Message: |\[ONNXRuntimeError\] : \d+ : \w+ : ", str(error))[-1]
+    return _SOURCE_LINE.sub("", cause).strip()
 
 
 def checked_providers(providers: Sequence[Provider] | str | None) -> list[Provider]:
@@ -136,8 +135,8 @@ def checked_providers(providers: Sequence[Provider] | str | None) -> list[Provid
         found: str | None = known.get(str(name).lower().removesuffix("executionprovider"))
         if found is None:
             raise InputError(
-                f"this ONNX Runtime has no provider {name!r}, only {listed(available)}."
-                " Install the build that has it, such as onnxruntime-gpu."
+                f"this ONNX Runtime has no provider {name!r}, only {listed(available)}.",
+                remedy="Install the build that has it, such as onnxruntime-gpu.",
             )
         return found
 

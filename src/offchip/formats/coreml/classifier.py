@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from offchip.errors import ModelError
+from offchip.errors import ModelError, brief
 from offchip.formats.coreml.containers.description import Description, Labels
 from offchip.formats.coreml.mil.program import Block, Operation, TensorType
-from offchip.formats.coreml.mil.scanner import brief
-from offchip.formats.coreml.mil.validate import place
+from offchip.formats.coreml.mil.validate import fault
 from offchip.formats.coreml.mil.walk import plain
 from offchip.spec import Spec, show_shape
 
@@ -58,9 +57,10 @@ def _operands(classify: Operation, body: Block, origin: str) -> tuple[str, Label
             labels = plain(literal.value) if literal else None
             if isinstance(labels, list) and set(map(type, labels)) in ({str}, {int}):
                 return scores, tuple(labels)
-    raise ModelError(
-        f"{place(origin, classify)}: classify needs probabilities, "
-        "and a constant list of strings or integers as its classes."
+    raise fault(
+        origin,
+        classify,
+        "classify needs probabilities, and a constant list of strings or integers as its classes.",
     )
 
 
@@ -73,8 +73,9 @@ def _compiled_scores(
     undeclared = set(body.outputs) - {spec.name for spec in declared if spec.kind == "tensor"}
     if len(undeclared) != 1:
         raise ModelError(
-            f"{description.origin} describes a classifier, but does not say which "
-            f"output of {origin} holds the probabilities."
+            f"{description.origin} describes a classifier, but does not say which output of"
+            f" {origin} holds the probabilities.",
+            file=description.origin,
         )
     return undeclared.pop()
 
@@ -83,10 +84,11 @@ def _check_count(body: Block, origin: str, scores: str, labels: Labels) -> None:
     variables = [*body.inputs, *(result for op in body.operations for result in op.outputs)]
     type = next(variable.type for variable in variables if variable.name == scores)
     if not isinstance(type, TensorType):
-        raise ModelError(f"{origin}: the probabilities {brief(scores)} are not a tensor.")
+        raise ModelError(f"the probabilities {brief(scores)} are not a tensor.", file=origin)
     fixed = type.shape is not None and None not in type.shape
     if not labels or (fixed and math.prod(size or 0 for size in type.shape or ()) != len(labels)):
         raise ModelError(
-            f"{origin}: the probabilities {brief(scores)} have shape {show_shape(type.shape)}, "
-            f"but the model lists {len(labels)} class labels."
+            f"the probabilities {brief(scores)} have shape {show_shape(type.shape)}, but the model"
+            f" lists {len(labels)} class labels.",
+            file=origin,
         )

@@ -77,13 +77,15 @@ def _write_program(model: CoreMLModel, folder: Path) -> None:
     try:
         text = program_text(Program(functions, model.program.attributes))
     except ValueError as error:
-        raise UnsupportedError(f"{model.origin} cannot be written as text: {error}.") from None
+        raise UnsupportedError(
+            f"{model.origin} cannot be written as text: {error}.", file=model.origin
+        ) from None
     (folder / "model.mil").write_bytes(text.encode())
 
     for blob, kind, _ in blobs(model.program):
         model.weights.check(blob, kind, model.origin)
     for blob in {blob.path: blob for blob, _, _ in blobs(model.program)}.values():
-        target = folder / Weights(Folder(folder)).name(blob, model.origin)
+        target = folder / Weights(Folder(folder)).name(blob)
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("wb") as copy:
             copy.write(model.weights.content(blob, model.origin).data)

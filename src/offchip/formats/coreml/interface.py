@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from offchip.errors import ModelError, UnsupportedError, listed
+from offchip.errors import ModelError, UnsupportedError, brief, listed
 from offchip.formats.coreml.classifier import Classifier, classification
 from offchip.formats.coreml.containers.description import Description
 from offchip.formats.coreml.containers.hints import stated_signature
 from offchip.formats.coreml.mil.program import DTYPES, Function, StateType, TensorType
-from offchip.formats.coreml.mil.scanner import brief
 from offchip.formats.coreml.mil.tensors import check_size, fits
 from offchip.spec import Interface, Spec, show_shape, usual_shape
 
@@ -71,7 +70,7 @@ class _Merger:
         except ValueError as error:
             source = self.origin if hinted else self.description.origin
             raise DescriptionError(
-                f"{source}: for the input {brief(spec.name)}, {error}."
+                f"for the input {brief(spec.name)}, {error}.", file=source
             ) from None
 
     def _typed(self, declared: Spec) -> Spec:
@@ -80,13 +79,15 @@ class _Merger:
             type = type.wrapped
         if not isinstance(type, TensorType):
             raise UnsupportedError(
-                f"{self.origin}: {brief(declared.name)} is a list, tuple or dict, "
-                "but a model's inputs and outputs must be tensors."
+                f"{brief(declared.name)} is a list, tuple or dict, but a model's inputs and"
+                " outputs must be tensors.",
+                file=self.origin,
             )
         if declared.image and type.shape is not None and len(type.shape) != 4:
             raise DescriptionError(
-                f"{self.description.origin} calls {brief(declared.name)} an image, but in "
-                f"{self.origin} it has shape {show_shape(type.shape)}."
+                f"{self.description.origin} calls {brief(declared.name)} an image, but in"
+                f" {self.origin} it has shape {show_shape(type.shape)}.",
+                file=self.description.origin,
             )
         dtype = DTYPES[type.dtype]
         return replace(declared, dtype=dtype, shape=type.shape, ranges=(), enumerated=())
@@ -96,8 +97,8 @@ class _Merger:
         if causes := [f"only {file} has {listed(sorted(only))}" for file, only in sides if only]:
             raise DescriptionError(
                 f"the description and the program disagree on the {group} of "
-                f"{brief(self.function.name)}: {'; '.join(causes)}. "
-                "They may come from different models."
+                f"{brief(self.function.name)}: {'; '.join(causes)}.",
+                remedy="They may come from different models.",
             )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from offchip.base.origin import Origin
-from offchip.errors import ModelError, UnsupportedError, did_you_mean
+from offchip.errors import ModelError, OffchipError, UnsupportedError, did_you_mean
 from offchip.formats.coreml.mil.program import (
     DTYPES,
     Blob,
@@ -69,7 +69,7 @@ def lower(
     """
     _refuse_unsupported(function, file)
     if not (interface.outputs or interface.states):
-        raise ModelError(f"{file}: the function {function.name!r} returns nothing.")
+        raise ModelError(f"the function {function.name!r} returns nothing.", file=file)
     g = Builder(function.name)
     scope = Scope(g, function.opset, precision, file, read_blob, watcher)
     for name, spec in interface.inputs.items():
@@ -92,7 +92,9 @@ def lower(
         assert scores is not None
         flat = g.Reshape(scope.value(scores), [-1])
         if flat.size not in (None, len(spec.labels)):
-            raise ModelError(f"{file}: there are {len(spec.labels)} labels for {flat.size} scores.")
+            raise ModelError(
+                f"there are {len(spec.labels)} labels for {flat.size} scores.", file=file
+            )
         g.output(name, g.ArgMax(flat, keepdims=0) if spec.kind == "label" else flat)
     for name in interface.states:
         g.output(f"{name}_out", scope.value(name))
@@ -101,7 +103,9 @@ def lower(
     if any(
         x.dtype == ir.DataType.STRING for x in (*g.graph.inputs, *g.graph.initializers.values())
     ):
-        raise UnsupportedError(f"{file} takes, returns or computes strings, which offchip cannot.")
+        raise UnsupportedError(
+            f"{file} takes, returns or computes strings, which offchip cannot.", file=file
+        )
     return model
 
 
@@ -120,7 +124,7 @@ def _refuse_unsupported(function: Function, file: str) -> None:
 
     if found := unsupported(function):
         kinds = ", ".join(described(kind, uses) for kind, uses in sorted(found.items()))
-        raise UnsupportedError(f"{file} uses ops that offchip cannot run: {kinds}.")
+        raise UnsupportedError(f"{file} uses ops that offchip cannot run: {kinds}.", file=file)
 
 
 def origin(operation: Operation) -> Origin:
@@ -153,11 +157,11 @@ class Scope:
             try:
                 self._lower(carrying_states(operation, self.states))
             except NotImplementedError as error:
-                message = f"{self.place(operation)}: offchip cannot run {error}."
-                raise UnsupportedError(message) from error
+                raise self.fault(
+                    operation, f"offchip cannot run {error}.", UnsupportedError
+                ) from error
             except (ValueError, TypeError, LookupError, ArithmeticError) as error:
-                cause = str(error).rstrip(".")
-                raise ModelError(f"{self.place(operation)}: {cause}.") from error
+                raise self.fault(operation, f"{str(error).rstrip('.')}.") from error
 
     def call(self, block: Block, inputs: Sequence[Value] = ()) -> list[Value]:
         """Lower a nested block into the builder's current graph, and return its results."""
@@ -166,9 +170,10 @@ class Scope:
         inner.run(block)
         return [inner.value(name) for name in block.outputs]
 
-    def place(self, operation: Operation) -> str:
-        """The start of a message about an op."""
-        return f"{place(self.file, operation)}: {operation.kind} {origin(operation).name!r}"
+    def fault(
+        self, operation: Operation, cause: str, kind: type[OffchipError] = ModelError
+    ) -> OffchipError:
+        return kind(cause, file=self.file, place=operation.line, op=origin(operation))
 
     def value(self, name: str) -> Value:
         found = self.names[name]
@@ -207,10 +212,8 @@ class Scope:
         bound: dict[str, Any] = {}
         for name, operands in {**given, **operation.arguments}.items():
             if name not in parameters or parameters[name].annotation is Call:
-                raise UnsupportedError(
-                    f"{self.place(operation)}: offchip cannot run the argument {name!r}."
-                    + did_you_mean(name, parameters)
-                )
+                cause = f"offchip cannot run the argument {name!r}.{did_you_mean(name, parameters)}"
+                raise self.fault(operation, cause, UnsupportedError)
             bound[name] = self._argument(operation, name, operands, parameters[name].annotation)
         for name, parameter in parameters.items():
             if parameter.annotation is Call:

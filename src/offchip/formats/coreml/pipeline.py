@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from offchip.errors import ModelError, UnsupportedError
+from offchip.errors import ModelError, UnsupportedError, brief
 from offchip.formats.coreml.classifier import Classifier
 from offchip.formats.coreml.containers.description import Signature
 from offchip.formats.coreml.mil.program import (
@@ -20,7 +20,6 @@ from offchip.formats.coreml.mil.program import (
     TensorType,
     Variable,
 )
-from offchip.formats.coreml.mil.scanner import brief
 from offchip.formats.coreml.mil.tensors import fits
 from offchip.spec import Interface, Spec, show_shape, usual_shape
 
@@ -39,7 +38,7 @@ class Stage:
 def joined(stages: Sequence[Stage], declared: Signature | None, origin: str) -> Stage:
     """The pipeline as one stage. Without `declared`, its interface is the stages' loose ends."""
     if not stages:
-        raise ModelError(f"{origin} is a pipeline with no stages.")
+        raise ModelError(f"{origin} is a pipeline with no stages.", file=origin)
     offered = None if declared is None else {spec.name: spec for spec in declared.inputs}
     inputs: dict[str, Spec] = {}
     variables: list[Variable] = []
@@ -49,7 +48,9 @@ def joined(stages: Sequence[Stage], declared: Signature | None, origin: str) -> 
     for index, stage in enumerate(stages):
         if stage.interface.states or (classifier and stage.classifier):
             what = "has states" if stage.interface.states else "is a second classifier"
-            raise UnsupportedError(f"{stage.origin} {what}, which offchip's pipelines cannot hold.")
+            raise UnsupportedError(
+                f"{stage.origin} {what}, which offchip's pipelines cannot hold.", file=stage.origin
+            )
         operands: list[Operand] = []
         for variable in stage.function.body.inputs:
             name, spec = variable.name, stage.interface.inputs[variable.name]
@@ -63,8 +64,9 @@ def joined(stages: Sequence[Stage], declared: Signature | None, origin: str) -> 
                 continue
             else:
                 raise ModelError(
-                    f"{stage.origin} needs {brief(name)}, which is neither an input of the "
-                    "pipeline nor an output of an earlier stage."
+                    f"{stage.origin} needs {brief(name)}, which is neither an input of the"
+                    " pipeline nor an output of an earlier stage.",
+                    file=stage.origin,
                 )
             operands.append(name)
             unused.pop(name, None)
@@ -76,7 +78,7 @@ def joined(stages: Sequence[Stage], declared: Signature | None, origin: str) -> 
 
     names = list(unused) if declared is None else [spec.name for spec in declared.outputs]
     if absent := [name for name in names if name not in made]:
-        raise ModelError(f"{origin}: no stage gives the pipeline's output {brief(absent[0])}.")
+        raise ModelError(f"no stage gives the pipeline's output {brief(absent[0])}.", file=origin)
     if offered is not None:  # in the declared order; one that no stage takes need not be given
         inputs = {
             name: inputs.get(name) or replace(spec, optional=True) for name, spec in offered.items()
@@ -98,13 +100,15 @@ def _check_link(given: Spec, wanted: Spec, from_stage: bool, origin: str) -> Non
     name = brief(wanted.name)
     if given.kind != "tensor" or given.image != wanted.image or (from_stage and given.image):
         raise UnsupportedError(
-            f"{origin} takes {name} as a label, or as an image that would need converting. "
-            "offchip passes only arrays between the stages of a pipeline."
+            f"{origin} takes {name} as a label, or as an image that would need converting. offchip"
+            " passes only arrays between the stages of a pipeline.",
+            file=origin,
         )
     if not fits(given.shape, wanted.shape):
         raise ModelError(
-            f"{origin} takes {name} with shape {show_shape(wanted.shape)}, "
-            f"but is given {show_shape(given.shape)}."
+            f"{origin} takes {name} with shape {show_shape(wanted.shape)}, but is given"
+            f" {show_shape(given.shape)}.",
+            file=origin,
         )
 
 

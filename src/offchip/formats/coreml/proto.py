@@ -27,7 +27,7 @@ def schema(name: str) -> ModuleType:
         found = importlib.util.find_spec("coremltools")
         if found is None or not found.submodule_search_locations:
             raise UnsupportedError(
-                "reading this model needs Apple's schemas. Run `pip install coremltools`."
+                "reading this model needs Apple's schemas.", remedy="Run `pip install coremltools`."
             )
         package = ModuleType(_PACKAGE)
         package.__path__ = [str(Path(root, "proto")) for root in found.submodule_search_locations]
@@ -43,8 +43,10 @@ def decode(kind: str, data: bytes, origin: str) -> Message:
         return getattr(schema("Model"), kind).FromString(data)
     except (DecodeError, UnicodeDecodeError):
         raise ModelError(
-            f"{origin} does not parse as a Core ML protobuf. It is truncated or damaged, "
-            "or is another sort of file. Copy or download it again."
+            f"{origin} does not parse as a Core ML protobuf. It is truncated or damaged, or is"
+            " another sort of file.",
+            remedy="Copy or download it again.",
+            file=origin,
         ) from None
 
 

@@ -161,8 +161,10 @@ def _read_file(storage: Storage, name: str) -> CoreMLModel:
         return _assembled("mil", origin, program, None, Weights(storage))
     if not protobuf:
         raise ModelError(
-            f"{origin} is not a Core ML model. Expected an .mlmodelc or .mlpackage folder, "
-            "a zip of one, an .mlmodel or a model.mil."
+            f"{origin} is not a Core ML model.",
+            remedy="Expected an .mlmodelc or .mlpackage folder, a zip of one, an .mlmodel or a"
+            " model.mil.",
+            file=origin,
         )
     return _read_protobuf(storage, name, "mlmodel")
 
@@ -182,8 +184,10 @@ def _assembled(
         default = description.default_function or default
         if absent := sorted({default, *description.signatures} - {"", *functions}):
             raise DescriptionError(
-                f"{description.origin} names the function {listed(absent)}, but {origin} has "
-                f"only {listed(functions)}. They may come from different models."
+                f"{description.origin} names the function {listed(absent)}, but {origin} has only"
+                f" {listed(functions)}.",
+                remedy="They may come from different models.",
+                file=description.origin,
             )
     interfaces, classifiers = {}, {}
     for name, function in functions.items():

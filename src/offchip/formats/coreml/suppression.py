@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from offchip.base import limits
-from offchip.errors import ModelError
+from offchip.errors import ModelError, brief
 from offchip.formats.coreml.containers.description import Signature
 from offchip.formats.coreml.mil.program import (
     Block,
@@ -16,7 +16,6 @@ from offchip.formats.coreml.mil.program import (
     TensorType,
     Variable,
 )
-from offchip.formats.coreml.mil.scanner import brief
 from offchip.formats.coreml.pipeline import Stage
 from offchip.formats.coreml.proto import Message
 from offchip.spec import Interface, Shape, Spec
@@ -32,7 +31,9 @@ def suppression_stage(nms: Message, declared: Signature, origin: str) -> Stage:
     def feature(specs: tuple[Spec, ...], name: str) -> Spec:
         if found := [spec for spec in specs if spec.name == name]:
             return found[0]
-        raise ModelError(f"{origin} uses the feature {brief(name)}, but does not describe it.")
+        raise ModelError(
+            f"{origin} uses the feature {brief(name)}, but does not describe it.", file=origin
+        )
 
     confidence = _with_any_rows(feature(declared.inputs, nms.confidenceInputFeatureName))
     coordinates = _with_any_rows(feature(declared.inputs, nms.coordinatesInputFeatureName))
@@ -50,7 +51,9 @@ def suppression_stage(nms: Message, declared: Signature, origin: str) -> Stage:
     places = feature(declared.outputs, nms.coordinatesOutputFeatureName)
     fewest, most = _rows(kept) or _rows(places) or (0, None)
     if not 0 <= fewest <= min(limits.TENSOR_ELEMENTS, fewest if most is None else most):
-        raise ModelError(f"{origin} is to give from {fewest} to {most} boxes, which is impossible.")
+        raise ModelError(
+            f"{origin} is to give from {fewest} to {most} boxes, which is impossible.", file=origin
+        )
     rows = fewest if fewest == most else None
     labels = tuple(nms.stringClassLabels.vector or nms.int64ClassLabels.vector)
     classes = confidence.shape[-1] if confidence.shape else None
@@ -65,7 +68,7 @@ def suppression_stage(nms: Message, declared: Signature, origin: str) -> Stage:
     body = Block(tuple(map(_variable, inputs)), (operation,), (kept.name, places.name))
     interface = Interface({s.name: s for s in inputs}, {s.name: s for s in outputs})
     if len(interface.inputs) + len(interface.outputs) < len(inputs) + len(outputs):
-        raise ModelError(f"{origin} gives two of its features one name.")
+        raise ModelError(f"{origin} gives two of its features one name.", file=origin)
     return Stage(origin, Function("main", _OPSET, body), interface, None)
 
 

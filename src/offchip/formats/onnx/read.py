@@ -51,7 +51,8 @@ class OnnxFile:
         if (held := folder.require(name, "the model's weights")) < int(text) + size:
             raise ModelError(
                 f"{where} ends at byte {int(text) + size:,} of {folder.shown(name)}, which has"
-                f" only {held:,}. Copy or download it again."
+                f" only {held:,}.",
+                remedy="Copy or download it again.",
             )
 
         def read() -> Array:
@@ -80,8 +81,9 @@ class OnnxFile:
         name = confined("", location) if isinstance(location, str) else None
         if name is None or name == ".":
             raise ModelError(
-                f"{self._place(tensor)} is kept in {location!r}, which is not a file"
-                " in the model's folder. Save the model again with its data beside it."
+                f"{self._place(tensor)} is kept in {location!r}, which is not a file in the"
+                " model's folder.",
+                remedy="Save the model again with its data beside it.",
             )
         return name
 
@@ -100,7 +102,11 @@ def read(path: Path) -> OnnxFile:
     except (DecodeError, ValueError):
         proto = onnx.ModelProto()
     if not proto.graph.output or not all(isinstance(name, str) for name in _names(proto)):
-        raise ModelError(f"{path} is damaged, or is not an ONNX model. Copy or download it again.")
+        raise ModelError(
+            f"{path} is damaged, or is not an ONNX model.",
+            remedy="Copy or download it again.",
+            file=path,
+        )
     return OnnxFile(path, proto)
 
 

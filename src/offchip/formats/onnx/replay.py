@@ -77,7 +77,9 @@ class Scope:
     def run(self, graph: onnx.GraphProto, skip: Collection[str] = ()) -> None:
         """Replay the graph, but for the nodes that give the names in `skip`."""
         if graph.sparse_initializer:
-            raise UnsupportedError(f"{self.file.path} has sparse weights, which offchip lacks.")
+            raise UnsupportedError(
+                f"{self.file.path} has sparse weights, which offchip lacks.", file=self.file.path
+            )
         self.names.update(
             {t.name: t for t in graph.initializer if t.name not in self.names.maps[0]}
         )
@@ -125,11 +127,11 @@ class Scope:
                     if name:
                         self.names[name] = self.held(result)
             except NotImplementedError as error:
-                message = f"{self.file.path}: {origin}: offchip cannot run {error}."
-                raise UnsupportedError(message) from error
+                cause = f"offchip cannot run {error}."
+                raise UnsupportedError(cause, file=self.file.path, op=origin) from error
             except _FAULTS as error:
                 cause = str(error).partition("\n")[0].rstrip(".")
-                raise ModelError(f"{self.file.path}: {origin}: {cause}.") from error
+                raise ModelError(f"{cause}.", file=self.file.path, op=origin) from error
 
     def _results(self, node: onnx.NodeProto) -> list[Typed]:
         # Within a function, an input that its caller left out is left out in turn.

@@ -61,14 +61,16 @@ class OnnxSource:
             try:
                 given[name] = g.input(name, working_dtype(declared), (shapes or {}).get(name, dims))
             except ValueError as error:
-                raise ModelError(f"{self.file.path}: input {name!r}: {error}.") from None
+                raise ModelError(
+                    f"{error}.", file=self.file.path, place=f"input {name!r}"
+                ) from None
             scope.names[name] = scope.held(Typed(given[name], declared))
         scope.run(self._graph, skip=self._labels.keys())
         g.origin = None
         for name in self.interface.outputs:
             source = self._labels[name][0] if name in self._labels else name
             if source not in scope.names:
-                raise ModelError(f"{self.file.path}: no node gives the output {name!r}.")
+                raise ModelError(f"no node gives the output {name!r}.", file=self.file.path)
             g.output(name, given.get(source) or scope.value(source).value)
         if any(x.declared == np.float64 for x in scope.names.values() if isinstance(x, Typed)):
             self._note(_FLOAT64_NOTE)
@@ -78,13 +80,14 @@ class OnnxSource:
         path, proto = self.file.path, self.file.proto
         if refused := unsupported(proto, self._extensions):
             kinds = ", ".join(f"{kind} ({count:,})" for kind, count in sorted(refused.items()))
-            raise UnsupportedError(f"{path} uses ops that offchip cannot run: {kinds}.")
+            raise UnsupportedError(f"{path} uses ops that offchip cannot run: {kinds}.", file=path)
         opset = standard_opset(proto.opset_import)
         newest = min(versions.NEWEST, onnx.defs.onnx_opset_version())
         if not versions.OLDEST <= opset <= newest:
             raise UnsupportedError(
-                f"{path} is of opset {opset}, and offchip reads {versions.OLDEST} to {newest}."
-                " Export it again for one of those."
+                f"{path} is of opset {opset}, and offchip reads {versions.OLDEST} to {newest}.",
+                remedy="Export it again for one of those.",
+                file=path,
             )
         return opset
 

@@ -75,8 +75,9 @@ class Partition:
         needed = tensor.size_in_bytes + (tensor.file_offset or 0)
         if held < needed or (held > needed and tensor.file_offset is None):
             raise ModelError(
-                f"{path} has {held:,} bytes, but {self.path.name} needs {needed:,} for {name!r}."
-                " Copy or download it again."
+                f"{path} has {held:,} bytes, but {self.path.name} needs {needed:,} for {name!r}.",
+                remedy="Copy or download it again.",
+                file=path,
             )
         return path
 
@@ -90,13 +91,16 @@ class Partition:
         files = f"{first} and {len(others):,} more are" if others else f"{first} is"
         if compiled := self.compiled_weights():
             return ModelError(
-                f"{self.path}: {files} missing, and the weights are only in {compiled.name}, whose"
-                " layout is not public. The model can be inspected and checked; to run it, get"
-                " its .const files or partition its source again."
+                f"{files} missing, and the weights are only in {compiled.name}, whose layout is"
+                " not public. The model can be inspected and checked; to run it, get its .const"
+                " files or partition its source again.",
+                file=self.path,
             )
         return ModelError(
-            f"{self.path}: {files} missing. Copy or download the whole model, or ask for random"
-            " weights (--random-weights)."
+            f"{files} missing.",
+            remedy="Copy or download the whole model, or ask for random weights"
+            " (--random-weights).",
+            file=self.path,
         )
 
 

@@ -51,7 +51,8 @@ def refuse_unsupported(partition: Partition) -> None:
         family = "LLM ops" if (partition.meta.aux_info or {}).get("is_llm") else "ops"
         raise UnsupportedError(
             f"{partition.path} uses {family} whose arithmetic or weight layout offchip does not"
-            f" know: {kinds}. It can be inspected and checked, but not run."
+            f" know: {kinds}. It can be inspected and checked, but not run.",
+            file=partition.path,
         )
 
 
@@ -168,13 +169,15 @@ class Lowering:
 
     @contextmanager
     def _placed(self, place: str) -> Iterator[None]:
-        where = f"{self.partition.path}: {place}"
+        file = self.partition.path
         try:
             yield
         except NotImplementedError as error:
-            raise UnsupportedError(f"{where}: offchip cannot run {error}.") from error
+            raise UnsupportedError(
+                f"offchip cannot run {error}.", file=file, place=place
+            ) from error
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
-            raise ModelError(f"{where}: {str(error).rstrip('.')}.") from error
+            raise ModelError(f"{str(error).rstrip('.')}.", file=file, place=place) from error
 
 
 def _written(values: dict[str, Value], name: str) -> Value:

@@ -177,7 +177,7 @@ def from_json(document: Any, file: str) -> Meta | dict[str, Meta]:
         return _meta(_Fields(document, file, ""))
     nodes = document if isinstance(document, dict) else {}
     if not nodes or not all(isinstance(m, dict) and "op_list" in m for m in nodes.values()):
-        raise ModelError(f"{file} is not a DynamicDispatch meta: it has no op_list.")
+        raise ModelError(f"{file} is not a DynamicDispatch meta: it has no op_list.", file=file)
     return {name: _meta(_Fields(each, file, f"{name}.")) for name, each in nodes.items()}
 
 
@@ -201,7 +201,7 @@ class _Fields:
     def __init__(self, given: Any, file: str, place: str) -> None:
         self.file, self.place = file, place
         if not isinstance(given, dict):
-            raise ModelError(f"{file}: {place.rstrip('.')} must be an object.")
+            raise ModelError(f"{place.rstrip('.')} must be an object.", file=file)
         self.extra: Json = dict(given)
 
     def take(self, key: str, kind: type, of: type | None = None, required: bool = True) -> Any:
@@ -222,7 +222,7 @@ class _Fields:
         return _Fields(given, self.file, f"{self.place}{place}.")
 
     def fault(self, key: str, cause: str) -> ModelError:
-        return ModelError(f"{self.file}: {self.place}{key} {cause}.")
+        return ModelError(f"{self.place}{key} {cause}.", file=self.file)
 
 
 _WORDS = {
@@ -241,7 +241,9 @@ def _is(value: Any, kind: type) -> bool:
 def _meta(f: _Fields) -> Meta:
     major = f.take("dd_meta_major_version", int)
     if major != 1:
-        raise UnsupportedError(f"{f.file} is a meta of version {major}, and offchip reads 1.x.")
+        raise UnsupportedError(
+            f"{f.file} is a meta of version {major}, and offchip reads 1.x.", file=f.file
+        )
     meta = Meta(
         dd_meta_minor_version=f.take("dd_meta_minor_version", int),
         state_table_updates=f.optional("state_table_updates", list),
@@ -267,7 +269,9 @@ def _meta(f: _Fields) -> Meta:
         if (version := record.take("format_version", int)) > FORMAT_VERSION:
             raise UnsupportedError(
                 f"{f.file} was written by a newer offchip, in format {version}; this one reads up"
-                f" to {FORMAT_VERSION}. Upgrade offchip, or partition the model again."
+                f" to {FORMAT_VERSION}.",
+                remedy="Upgrade offchip, or partition the model again.",
+                file=f.file,
             )
         record.optional("constants", dict)
     return meta

@@ -67,8 +67,8 @@ class Report:
 def of(bundle: Bundle) -> Report:
     if bundle.wrapper is None:
         raise InputError(
-            f"{bundle.path} is a meta, which does not say what stays on the CPU. Name the"
-            " replaced.onnx that calls it, or use `offchip inspect`."
+            f"{bundle.path} is a meta, which does not say what stays on the CPU.",
+            remedy="Name the replaced.onnx that calls it, or use `offchip inspect`.",
         )
     graph = bundle.wrapper.proto.graph
     cells = {x.name: _value_cell(x) for x in (*graph.value_info, *graph.input, *graph.output)}
@@ -134,8 +134,9 @@ def read(path: Path) -> Report:
         )
     except (ValueError, IndexError):
         raise ModelError(
-            f"{path} is not a whole offload report: it must hold both of the tables that"
-            " `offchip report` prints."
+            f"{path} is not a whole offload report: it must hold both of the tables that `offchip"
+            " report` prints.",
+            file=path,
         ) from None
 
 

@@ -67,7 +67,7 @@ class MetaSource:
                 for name, spec in self.interface.inputs.items()
             ]
         except ValueError as error:
-            raise ModelError(f"{self._partition.path}: its inputs: {error}.") from None
+            raise ModelError(f"its inputs: {error}.", file=self._partition.path) from None
         outputs = lower.Lowering(g, self._partition, precision, self._random_weights, self._note)
         for name, value in zip(self.interface.outputs, outputs.run(inputs), strict=True):
             g.output(name, value)
@@ -83,7 +83,9 @@ class MetaSource:
                 spec = Spec(name, lower.element_type(tensor, name in blocks), None)
                 specs[name] = _with_rows(spec, tensor.dims, meta.rows)
             except ValueError as error:
-                raise ModelError(f"{self._partition.path}: tensor {name!r}: {error}.") from None
+                raise ModelError(
+                    f"{error}.", file=self._partition.path, place=f"tensor {name!r}"
+                ) from None
         return specs
 
     def _note(self, text: str) -> None:

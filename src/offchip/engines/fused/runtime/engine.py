@@ -24,13 +24,12 @@ from offchip.engines.fused.runtime.program import (
     Program,
 )
 from offchip.engines.fused.targets.native import Library
-from offchip.errors import InputError
+from offchip.errors import InputError, RunFailure
 from offchip.spec import Array
 
 _TASK_CYCLES = 6000  # less work than this is not worth handing to another thread
 _TASKS_PER_THREAD = 16
 _MOST_PLANS = 64
-_FAILED = "the model failed on these inputs"
 
 # Gives an engine for inputs of these shapes, which break an assumption of the compiled code.
 Substitute = Callable[[tuple[tuple[int, ...], ...]], Engine]
@@ -140,11 +139,11 @@ class FusedEngine:
             if message is None and self._substitute:
                 return self._substitute(tuple(x.shape for x in inputs))
             cause = (message or "their sizes do not fit").format(*(values[r] for r in shown))
-            raise InputError(f"{_FAILED}: {cause}.")
+            raise RunFailure(f"{cause}.")
         try:
             return _Plan(self._program, values, self._kernels, self._threads)
         except OverflowError as error:
-            raise InputError(f"{_FAILED}: a size is too large.") from error
+            raise RunFailure("a size is too large.") from error
 
     @contextmanager
     def _bound(
@@ -159,7 +158,7 @@ class FusedEngine:
             space.follow(plan)
             outputs = [np.empty(shape, dtype) for shape, dtype in plan.outputs]
         except (MemoryError, ValueError) as error:
-            raise InputError(f"{_FAILED}: there is not enough memory.") from error
+            raise RunFailure("there is not enough memory.") from error
         calls = plan.calls.copy()
         for old, new, needless in self._program.overwritable:
             is_state = len(inputs) - old == len(outputs) - new <= self._program.states
@@ -185,7 +184,7 @@ class FusedEngine:
         self._pool.run(job, plan.shared)
         seconds = time.perf_counter() - started
         if fault := space.addresses[FAULT]:
-            raise InputError(f"{_FAILED}: {self._program.faults[fault - 1]}.")
+            raise RunFailure(f"{self._program.faults[fault - 1]}.")
         return seconds
 
 

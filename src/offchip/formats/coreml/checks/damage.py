@@ -1,10 +1,9 @@
 """Files that a download left missing, cut short, or replaced by something else."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from offchip.base.storage import Folder, stand_in
+from offchip.base.storage import Folder
 from offchip.checks.findings import Finding
 from offchip.errors import ModelError, printable
 from offchip.formats.coreml.lower import place
@@ -16,12 +15,8 @@ _OWN_SUFFIXES = (".bin", ".json", ".mil", ".mlmodel")
 
 
 def damaged(error: ModelError, where: object, code: str = "damaged-file") -> Finding:
-    """A reader's message names the file and the cause, and then mostly gives the remedy."""
-    cause, *rest = re.split(
-        r"(?<=\.) (?=Copy|Run|Download|They|The weights)", str(error), maxsplit=1
-    )
-    remedy = rest[0] if rest else "Copy, download or convert the model again."
-    return Finding(code, "error", cause, str(where), remedy)
+    remedy = error.remedy or "Copy, download or convert the model again."
+    return Finding(code, "error", printable(error.statement), str(where), remedy)
 
 
 def replaced_files(bundle: Path) -> Iterator[Finding]:
@@ -31,9 +26,8 @@ def replaced_files(bundle: Path) -> Iterator[Finding]:
         if file.suffix in _OWN_SUFFIXES and not file.name.startswith("."):
             name = file.relative_to(bundle).as_posix()
             try:
-                size = folder.size(name)
-                if size and (cause := stand_in(folder.head(name), size, "the model's own file")):
-                    raise ModelError(f"{file} {cause}")
+                if folder.size(name):
+                    folder.require(name, "the model's own file")
             except ModelError as error:
                 yield damaged(error, file)
 

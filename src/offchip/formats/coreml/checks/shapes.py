@@ -11,7 +11,7 @@ from offchip.base.origin import Origin
 from offchip.checks.costs import flops_by_op
 from offchip.checks.findings import Finding, Severity
 from offchip.checks.literal import literal_engine, whole_feed
-from offchip.errors import InputError, ModelError
+from offchip.errors import InputError, ModelError, OffchipError, printable
 from offchip.formats.coreml.checks.sites import Site, is_constant, sites
 from offchip.formats.coreml.lower import Scope, origin, place
 from offchip.formats.coreml.mil.program import Operation, TensorType
@@ -129,12 +129,14 @@ def _failed_runs(source: CoreMLSource, choices: list[Shapes]) -> Iterator[Findin
 def _failure(
     source: CoreMLSource,
     shapes: Shapes,
-    error: Exception,
+    error: OffchipError,
     latest: Operation | None,
     doubtful: bool = False,
 ) -> Finding:
     program = list(sites(source.function.body, source.model.origin))
-    site, cause = _named_in(str(error), program, latest)
+    blamed = [site for site in program if site.origin == error.op]
+    site = next((site for site in blamed if site.operation is latest), next(iter(blamed), None))
+    cause = printable(error.cause if site else error.statement)
     where = place(site.file, site.operation) if site else source.model.origin
     op = site.origin if site else None
     if not shapes:
@@ -147,20 +149,6 @@ def _failure(
     if tied:
         remedy += " If the inputs' sizes never go together like this, there is no fault."
     return Finding("shape-failure", severity, message, where, remedy, op)
-
-
-def _named_in(
-    message: str, program: Sequence[Site], latest: Operation | None
-) -> tuple[Site | None, str]:
-    """The op that an error of the lowering or of a run starts with, and the rest of its message."""
-    cause = message.removeprefix("the model failed on these inputs: ")
-    for site in program:
-        op = site.origin
-        if site.operation is latest and cause.startswith(start := f"{place(site.file, latest)}: "):
-            return site, cause.removeprefix(start).removeprefix(f"{op.kind} {op.name!r}: ")
-        if cause.startswith(f"{op}: "):
-            return site, cause.removeprefix(f"{op}: ")
-    return None, cause
 
 
 def _may_be_tied(interface: Interface, program: Sequence[Site], failed: Site | None) -> bool:

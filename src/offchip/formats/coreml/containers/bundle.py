@@ -30,7 +30,11 @@ class _Cursor:
         return len(self._data) - self._position
 
     def damaged(self) -> ModelError:
-        return ModelError(f"{self.origin} is truncated or damaged. Copy or download it again.")
+        return ModelError(
+            f"{self.origin} is truncated or damaged.",
+            remedy="Copy or download it again.",
+            file=self.origin,
+        )
 
     def take(self, count: int) -> bytes:
         if count > self.left:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from offchip.errors import ModelError
+from offchip.errors import ModelError, brief
 from offchip.formats.coreml.containers.description import Signature, size_range
 from offchip.formats.coreml.mil.program import (
     DictType,
@@ -19,7 +19,6 @@ from offchip.formats.coreml.mil.program import (
     TupleType,
     Type,
 )
-from offchip.formats.coreml.mil.scanner import brief
 from offchip.formats.coreml.mil.walk import plain
 from offchip.spec import Interface, Spec, usual_shape
 
@@ -35,8 +34,9 @@ def stated_signature(function: Function, origin: str) -> Signature:
         inputs = _inputs(function, names)
     except (AttributeError, OverflowError, TypeError, ValueError):
         raise ModelError(
-            f"{origin}: the flexible shapes or default values of the function "
-            f"{brief(function.name)} are malformed."
+            f"the flexible shapes or default values of the function {brief(function.name)} are"
+            " malformed.",
+            file=origin,
         ) from None
     return Signature(inputs, tuple(map(_blank, body.outputs)), tuple(map(_blank, states)))
 

@@ -48,8 +48,9 @@ def refusal(model: Message, origin: str) -> OffchipError | None:
     kind = model.WhichOneof("Type")
     if kind is None:
         return ModelError(
-            f"{origin} holds no Core ML model of any known kind. "
-            "It is another sort of file, or is truncated."
+            f"{origin} holds no Core ML model of any known kind. It is another sort of file, or is"
+            " truncated.",
+            file=origin,
         )
     stages = list(_stages(model))
     return None if set(stages or [kind]) <= RUNNABLE else unsupported(origin, kind, stages)
@@ -61,22 +62,30 @@ def unsupported(origin: str, kind: str, stages: list[str]) -> UnsupportedError:
     shown = f"{kind} of {', '.join(dict.fromkeys(stages))}" if stages else kind
     if kinds & _CREATE_ML:
         return UnsupportedError(
-            f"{origin} is a Create ML model ({shown}), which relies on parts of Apple's "
-            "operating systems. offchip runs only ML Programs."
+            f"{origin} is a Create ML model ({shown}), which relies on parts of Apple's operating"
+            " systems. offchip runs only ML Programs.",
+            file=origin,
         )
     if any(each.startswith("neuralNetwork") for each in kinds):
-        return UnsupportedError(f"{origin} is a legacy neuralnetwork model ({shown}). {_REMEDY}")
+        return UnsupportedError(
+            f"{origin} is a legacy neuralnetwork model ({shown}).", remedy=_REMEDY, file=origin
+        )
     if kinds - _NOT_CLASSIC and (stages or not kind.startswith("pipeline")):
         return UnsupportedError(
-            f"{origin} is a classic machine-learning model ({shown}), as Create ML and the "
-            "scikit-learn converter make. offchip runs only ML Programs."
+            f"{origin} is a classic machine-learning model ({shown}), as Create ML and the"
+            " scikit-learn converter make. offchip runs only ML Programs.",
+            file=origin,
         )
-    return UnsupportedError(f"{origin} is a {shown} model. offchip runs only ML Programs.")
+    return UnsupportedError(
+        f"{origin} is a {shown} model. offchip runs only ML Programs.", file=origin
+    )
 
 
 def espresso(origin: str) -> UnsupportedError:
     return UnsupportedError(
-        f"{origin} is a compiled legacy neuralnetwork model, in the espresso format. {_REMEDY}"
+        f"{origin} is a compiled legacy neuralnetwork model, in the espresso format.",
+        remedy=_REMEDY,
+        file=origin,
     )
 
 

@@ -1,8 +1,7 @@
 """The manifest of an .mlpackage, which says where the model's protobuf is."""
 
 from offchip.base.storage import Storage, confined
-from offchip.errors import ModelError
-from offchip.formats.coreml.mil.scanner import brief
+from offchip.errors import ModelError, brief
 from offchip.locate.layout import MANIFEST, USUAL_ROOT_MODEL
 
 
@@ -15,8 +14,9 @@ def root_model(storage: Storage) -> str:
             if name := names.get(root):
                 return name
     raise ModelError(
-        f"{storage.shown(MANIFEST)} names no model: its rootModelIdentifier must be the key "
-        "of an entry in itemInfoEntries that has a path."
+        f"{storage.shown(MANIFEST)} names no model: its rootModelIdentifier must be the key of an"
+        " entry in itemInfoEntries that has a path.",
+        file=storage.shown(MANIFEST),
     )
 
 
@@ -26,6 +26,6 @@ def _item(storage: Storage, entry: object) -> str | None:
             if name := confined("Data", path):
                 return name
             raise ModelError(
-                f"{storage.shown(MANIFEST)}: the path {brief(path)} leaves the bundle."
+                f"the path {brief(path)} leaves the bundle.", file=storage.shown(MANIFEST)
             )
     return None

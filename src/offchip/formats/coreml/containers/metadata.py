@@ -39,8 +39,9 @@ def description_from_json(document: Any, origin: str) -> Description:
     except (AttributeError, IndexError, OverflowError, RecursionError, TypeError, ValueError):
         cause = "a field has the wrong form"
     raise ModelError(
-        f"{origin} is not a Core ML model's metadata: {cause}. "
-        "Download it again, or remove it to go by the program alone."
+        f"{origin} is not a Core ML model's metadata: {cause}.",
+        remedy="Download it again, or remove it to go by the program alone.",
+        file=origin,
     )
 
 

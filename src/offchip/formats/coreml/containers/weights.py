@@ -10,9 +10,8 @@ from typing import Self
 import numpy as np
 
 from offchip.base.storage import Folder, Storage, confined, is_lfs_pointer, reading
-from offchip.errors import ModelError
+from offchip.errors import ModelError, brief
 from offchip.formats.coreml.mil.program import Blob, Program, TensorType
-from offchip.formats.coreml.mil.scanner import brief
 from offchip.formats.coreml.mil.tensors import byte_count, fixed_shape, from_bytes, show_tensor
 from offchip.formats.coreml.mil.walk import blobs
 from offchip.spec import Array
@@ -59,19 +58,19 @@ class Weights:
         """The weights of a package's `weights` folder, which coremltools may keep anywhere."""
         return cls(_Flat(folder))
 
-    def name(self, blob: Blob, where: str) -> str:
+    def name(self, blob: Blob) -> str:
         """The blob's file within the bundle."""
         name = confined(self._base, blob.path.removeprefix(_MODEL_PATH))
         if name is None:
             raise ModelError(
-                f"{where}: the weight path {brief(blob.path)} leaves the bundle. "
-                f"It must lie under {_MODEL_PATH}, and use forward slashes."
+                f"the weight path {brief(blob.path)} leaves the bundle.",
+                remedy=f"It must lie under {_MODEL_PATH}, and use forward slashes.",
             )
         return name
 
     def present(self, blob: Blob) -> bool:
         """Whether the blob's file is there, and is more than a Git LFS pointer."""
-        name = self.name(blob, self._storage.shown(self._base))
+        name = self.name(blob)
         if name in self._mapped:
             return True
         return self._storage.exists(name) and not is_lfs_pointer(self._storage.head(name))
@@ -81,7 +80,7 @@ class Weights:
         if not isinstance(self._storage, Folder):
             return []
         by_path = {blob.path: blob for blob, _, _ in blobs(program)}
-        names = {self.name(blob, self._storage.shown(self._base)) for blob in by_path.values()}
+        names = {self.name(blob) for blob in by_path.values()}
         return [self._storage.on_disk(name) for name in sorted(names)]
 
     def check(self, blob: Blob, type: TensorType, where: str) -> None:
@@ -94,25 +93,28 @@ class Weights:
 
     def content(self, blob: Blob, where: str) -> Array:
         """The bytes of the whole file that holds the blob."""
-        return self._file(self.name(blob, where), where)
+        return self._file(self.name(blob), where)
 
     def _data(self, blob: Blob, type: TensorType, where: str) -> Array:
-        name = self.name(blob, where)
+        name = self.name(blob)
         file = self._file(name, where)
 
         def span(start: int, size: int) -> Array:
             if start + size > file.size:
                 raise ModelError(
-                    f"{self._storage.shown(name)} is truncated: it has {file.size:,} bytes, but "
-                    f"{where} needs {start + size:,}. Copy or download it again."
+                    f"{self._storage.shown(name)} is truncated: it has {file.size:,} bytes, but"
+                    f" {where} needs {start + size:,}.",
+                    remedy="Copy or download it again.",
+                    file=self._storage.shown(name),
                 )
             return file[start : start + size]
 
         def mismatch(found: str) -> ModelError:
             return ModelError(
                 f"{where} declares {show_tensor(type)}, but at offset {blob.offset} "
-                f"{self._storage.shown(name)} holds {found}. "
-                "The weights are damaged, or belong to another model."
+                f"{self._storage.shown(name)} holds {found}.",
+                remedy="The weights are damaged, or belong to another model.",
+                file=self._storage.shown(name),
             )
 
         marker, code, size, start = _RECORD.unpack(span(blob.offset, _RECORD.size).tobytes())
@@ -130,8 +132,10 @@ class Weights:
             shown = self._storage.shown(name)
             if not self._storage.exists(name):
                 raise ModelError(
-                    f"{shown} is missing, and {where} needs its weights. Copy or download the "
-                    "whole model, or time it without them: --random-weights (random_weights=True)."
+                    f"{shown} is missing, and {where} needs its weights.",
+                    remedy="Copy or download the whole model, or time it without them:"
+                    " --random-weights (random_weights=True).",
+                    file=shown,
                 )
             self._storage.require(name, "the weights")
             with reading(shown), self._storage.open(name) as file:

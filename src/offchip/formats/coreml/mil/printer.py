@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from offchip.errors import brief
 from offchip.formats.coreml.mil.program import (
     Blob,
     Block,
@@ -22,7 +23,6 @@ from offchip.formats.coreml.mil.program import (
     Type,
     Variable,
 )
-from offchip.formats.coreml.mil.scanner import brief
 
 _NAME = re.compile(r"\w[\w@]*")
 _INDENT = "    "

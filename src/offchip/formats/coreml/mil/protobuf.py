@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from offchip.base import limits
-from offchip.errors import ModelError
+from offchip.errors import ModelError, brief
 from offchip.formats.coreml.mil.program import (
     DTYPES,
     Blob,
@@ -25,7 +25,6 @@ from offchip.formats.coreml.mil.program import (
     Type,
     Variable,
 )
-from offchip.formats.coreml.mil.scanner import brief
 from offchip.formats.coreml.mil.tensors import (
     fits,
     fixed_shape,
@@ -49,17 +48,18 @@ def program_from(message: Message, origin: str) -> Program:
             functions = {n: reader.function(n, f) for n, f in sorted(message.functions.items())}
             return Program(functions, reader.attributes(message.attributes))
     except ValueError as error:
-        raise ModelError(f"{reader.place}: {error}.") from None
+        raise ModelError(f"{error}.", file=origin, place=reader.place) from None
 
 
 class _Reader:
     def __init__(self, origin: str) -> None:
-        self._origin = self.place = origin
+        self._origin = origin
+        self.place: str | None = None
         self._types: dict[bytes, Type] = {}
 
     def function(self, name: str, message: Message) -> Function:
-        self.place = f"{self._origin} (function {brief(name)})"
-        opset = opset_number(message.opset, self.place)
+        self.place = f"function {brief(name)}"
+        opset = opset_number(message.opset, self._origin, self.place)
         if message.opset not in message.block_specializations:
             raise ValueError(f"there is no body for its opset, {message.opset}")
         inputs = tuple(map(self._variable, message.inputs))
@@ -80,7 +80,7 @@ class _Reader:
 
     def _operation(self, message: Message, depth: int) -> Operation:
         result = f" {brief(message.outputs[0].name)}" if message.outputs else ""
-        self.place = f"{self._origin} ({message.type[:80]}{result})"
+        self.place = f"{message.type[:80]}{result}"
         return Operation(
             message.type,
             tuple(map(self._variable, message.outputs)),

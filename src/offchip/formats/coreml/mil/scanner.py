@@ -2,7 +2,7 @@
 
 import re
 
-from offchip.errors import ModelError
+from offchip.errors import ModelError, brief
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _TOKEN = re.compile(rf"\s*+(->|[\w@.+-]++|{_STRING}|.|)", re.DOTALL)
@@ -64,7 +64,7 @@ class Scanner:
         return self._line
 
     def error(self, cause: str, line: int | None = None) -> ModelError:
-        return ModelError(f"{self.origin}:{line or self.line()}: {cause}")
+        return ModelError(cause, file=self.origin, place=line or self.line())
 
     def unexpected(self, wanted: str) -> ModelError:
         if self.token:
@@ -73,11 +73,6 @@ class Scanner:
             f"syntax error: expected {wanted}, but the file ends here. "
             "It may be truncated: copy or download it again."
         )
-
-
-def brief(text: str) -> str:
-    """Quote text from a file, which may be of any length."""
-    return repr(text if len(text) <= 80 else f"{text[:77]}...")
 
 
 def _unescape(match: re.Match[str]) -> str:

@@ -26,7 +26,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from offchip.base import limits
-from offchip.errors import UnsupportedError, did_you_mean
+from offchip.errors import UnsupportedError, brief, did_you_mean
 from offchip.formats.coreml.mil.program import (
     DTYPES,
     Blob,
@@ -45,7 +45,7 @@ from offchip.formats.coreml.mil.program import (
     Type,
     Variable,
 )
-from offchip.formats.coreml.mil.scanner import Scanner, brief
+from offchip.formats.coreml.mil.scanner import Scanner
 from offchip.formats.coreml.mil.tensors import (
     fits,
     fixed_shape,
@@ -72,10 +72,11 @@ def parse(text: str, origin: str = "model.mil") -> Program:
         raise parser.error(f"{error}.") from None
 
 
-def opset_number(name: str, where: str) -> int:
+def opset_number(name: str, file: str, place: int | str) -> int:
     match = _OPSET.fullmatch(name)
     if match is None:
-        raise UnsupportedError(f"{where}: unknown opset {brief(name)}; expected one like 'ios17'.")
+        cause = f"unknown opset {brief(name)}; expected one like 'ios17'."
+        raise UnsupportedError(cause, file=file, place=place)
     return int(match[1]) + (0 if name.startswith("ios") else 10)
 
 
@@ -128,7 +129,7 @@ class _Parser(Scanner):
         self.expect("<")
         target = self.name("an opset")
         self.expect(">")
-        opset = opset_number(target, f"{self.origin}:{self.line()}")
+        opset = opset_number(target, self.origin, self.line())
         inputs = self._sequence("(", self._variable, ")")
         attributes = self._attributes()
         body = self._body(inputs)

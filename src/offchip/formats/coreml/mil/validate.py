@@ -4,10 +4,9 @@ from collections import ChainMap
 from heapq import nlargest
 from operator import eq
 
-from offchip.errors import ModelError, did_you_mean
+from offchip.errors import ModelError, brief, did_you_mean
 from offchip.formats.coreml.containers.weights import Weights
 from offchip.formats.coreml.mil.program import Block, Operation, Program, TensorType, Variable
-from offchip.formats.coreml.mil.scanner import brief
 from offchip.formats.coreml.mil.tensors import fits, show_tensor
 from offchip.formats.coreml.mil.walk import blobs
 
@@ -21,46 +20,51 @@ def validate(program: Program, origin: str, weights: Weights) -> None:
     confined: set[str] = set()
     for blob, _, operation in blobs(program):
         if blob.path not in confined:
-            weights.name(blob, place(origin, operation))
+            try:
+                weights.name(blob)
+            except ModelError as error:
+                raise fault(origin, operation, error.cause, error.remedy) from None
             confined.add(blob.path)
 
 
-def place(origin: str, operation: Operation) -> str:
-    """Where an operation is: by its line in a text, and by its result in a protobuf."""
-    if operation.line is not None:
-        return f"{origin}:{operation.line}"
-    result = f" {brief(operation.outputs[0].name)}" if operation.outputs else ""
-    return f"{origin} ({operation.kind[:80]}{result})"
+def fault(
+    origin: str, at: Operation | int | None, cause: str, remedy: str | None = None
+) -> ModelError:
+    """`at` is a line or an op. An op is named by its line in a text, and else by its result."""
+    if not isinstance(at, Operation):
+        return ModelError(cause, remedy=remedy, file=origin, place=at)
+    result = f" {brief(at.outputs[0].name)}" if at.outputs else ""
+    return ModelError(cause, remedy=remedy, file=origin, place=at.line or f"{at.kind[:80]}{result}")
 
 
 def _check_block(block: Block, outer: Scope, origin: str) -> None:
     own: dict[str, Variable] = {}  # a block may reuse a name from outside it
     scope = outer.new_child(own)
-    first, last = [f"{origin}:{line}" for line in block.lines] if block.lines else [origin] * 2
+    first, last = block.lines or (None, None)
     for variable in block.inputs:
         if own.setdefault(variable.name, variable) is not variable:
-            raise _defined_twice(variable, first)
+            raise fault(origin, first, _defined_twice(variable))
     for operation in block.operations:
         for operands in operation.arguments.values():
             for operand in operands:
                 if isinstance(operand, str) and operand not in own and operand not in outer:
-                    raise _undefined(operand, scope, place(origin, operation))
+                    raise fault(origin, operation, _undefined(operand, scope))
         for inner in operation.blocks:
             _check_block(inner, scope, origin)
         if operation.kind == "const":
             _check_constant(operation, origin)
         for variable in operation.outputs:
             if own.setdefault(variable.name, variable) is not variable:
-                raise _defined_twice(variable, place(origin, operation))
+                raise fault(origin, operation, _defined_twice(variable))
     for name in block.outputs:
         if name not in scope:
-            raise _undefined(name, scope, last)
+            raise fault(origin, last, _undefined(name, scope))
 
 
 def _check_constant(operation: Operation, origin: str) -> None:
     literal = operation.attributes.get("val")
     if literal is None or len(operation.outputs) != 1:
-        raise ModelError(f"{place(origin, operation)}: a const needs one result and a 'val'.")
+        raise fault(origin, operation, "a const needs one result and a 'val'.")
     name, declared, actual = operation.outputs[0].name, operation.outputs[0].type, literal.type
     if isinstance(declared, TensorType) and isinstance(actual, TensorType):
         shape = getattr(literal.value, "shape", actual.shape)
@@ -72,18 +76,18 @@ def _check_constant(operation: Operation, origin: str) -> None:
         return
     else:
         cause = "is declared as one kind of type, but its value is of another"
-    raise ModelError(f"{place(origin, operation)}: {brief(name)} {cause}.")
+    raise fault(origin, operation, f"{brief(name)} {cause}.")
 
 
-def _defined_twice(variable: Variable, where: str) -> ModelError:
-    return ModelError(f"{where}: the name {brief(variable.name)} is defined twice.")
+def _defined_twice(variable: Variable) -> str:
+    return f"the name {brief(variable.name)} is defined twice."
 
 
-def _undefined(name: str, scope: Scope, where: str) -> ModelError:
+def _undefined(name: str, scope: Scope) -> str:
     def likeness(known: str) -> int:
         return sum(map(eq, name, known)) + sum(map(eq, reversed(name), reversed(known)))
 
     # Fuzzy matching is slow, so it gets only a few short candidates.
     name = name[:200]
     hint = did_you_mean(name, [known[:200] for known in nlargest(20, scope, key=likeness)])
-    return ModelError(f"{where}: the name {brief(name)} is undefined at this point.{hint}")
+    return f"the name {brief(name)} is undefined at this point.{hint}"

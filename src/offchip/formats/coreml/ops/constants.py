@@ -5,7 +5,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from offchip.errors import ModelError
 from offchip.formats.coreml.mil.program import DTYPES
 from offchip.formats.coreml.mil.tensors import fixed_shape, from_bytes
 from offchip.formats.coreml.ops.registry import Call, Ints, lowering
@@ -132,7 +131,7 @@ def _decoded(
     code: Callable[[], Coded] | None = None,
 ) -> Weight:
     """`code` gives the compressed form, for an engine that can work from that."""
-    declared, where = call.declared(index), call.scope.place(call.operation)
+    declared = call.declared(index)
     shape, dtype = fixed_shape(declared), DTYPES[declared.dtype]
 
     def checked(read: Callable[[], _T]) -> _T:
@@ -140,7 +139,8 @@ def _decoded(
             with np.errstate(all="ignore"):
                 return read()
         except (ValueError, LookupError, TypeError, ZeroDivisionError) as error:
-            raise ModelError(f"{where}: its operands do not fit together: {error}.") from error
+            cause = f"its operands do not fit together: {error}."
+            raise call.scope.fault(call.operation, cause) from error
 
     def values() -> Array:
         return checked(lambda: decode().astype(dtype, copy=False).reshape(shape))

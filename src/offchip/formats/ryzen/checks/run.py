@@ -27,7 +27,7 @@ _REMEDIES = {"missing-file": "Copy or download the whole model."}
 def check_ryzen(path: Path) -> list[Finding]:
     """`path` is a meta or an ONNX file. Raises OffchipError if it cannot be read at all."""
     if format_of(path) == "report":
-        raise InputError(f"{path} is an offload report. Name the model that it is about.")
+        raise InputError(f"{path} is an offload report.", remedy="Name the model that it is about.")
     bundle = bundles.read(path)
     findings = list(_wrapper(bundle))
     for partition in bundle.partitions.values():

@@ -51,7 +51,9 @@ def partition(
 ) -> report.Report:
     """Write `replaced.onnx`, `cache/` and `onnx_report.txt` in `folder`."""
     if isinstance(source, MetaSource | WrapperSource):  # its weights would be rounded twice
-        raise InputError("this model is partitioned already. Name the model that it was made from.")
+        raise InputError(
+            "this model is partitioned already.", remedy="Name the model that it was made from."
+        )
     with files.staged(folder) as stage:
         model, rows = _lowered(source, shapes)
         e = Editor(model, rows)

@@ -63,7 +63,7 @@ def write_constant(content: ConstantFile, folder: Path, rounding: Rounding) -> N
 
 def _refuse_to_overwrite(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"cannot write {folder}: it is a file. Name a folder.")
+        raise InputError(f"cannot write {folder}: it is a file.", remedy="Name a folder.")
     if present := [name for name in _OWN_NAMES if (folder / name).exists()]:
         with suppress(OffchipError):
             proto = read(folder / RYZEN_WRAPPER).proto
@@ -72,6 +72,6 @@ def _refuse_to_overwrite(folder: Path) -> None:
             ):
                 return
         raise InputError(
-            f"{folder / present[0]} exists, and is not of a partition that offchip wrote."
-            " Remove it, or name another folder."
+            f"{folder / present[0]} exists, and is not of a partition that offchip wrote.",
+            remedy="Remove it, or name another folder.",
         )

@@ -31,12 +31,14 @@ def parse(argument: str) -> list[Request]:
         )
         if not pairs or len(pairs) != text.count("="):
             raise InputError(
-                f"cannot read --shapes {argument}. Write a row as h=64,w=48 or as NAME=1x3x64x48,"
-                " or name a .json file of rows."
+                f"cannot read --shapes {argument}.",
+                remedy="Write a row as h=64,w=48 or as NAME=1x3x64x48, or name a .json file of"
+                " rows.",
             )
         if len(dict(pairs)) < len(pairs):
             raise InputError(
-                f"--shapes {argument} gives a name twice in one row. Put a ';' between rows."
+                f"--shapes {argument} gives a name twice in one row.",
+                remedy="Put a ';' between rows.",
             )
         requests.append({key: [*map(int, re.split("[x,]", sizes))] for key, sizes in pairs})
     return requests
@@ -48,14 +50,16 @@ def rows_for(
     """Distinct rows that size every flexible axis. A static model has one, which is empty."""
     inputs = {x.name or "": x for x in cast(Sequence[Value], graph.inputs)}
     if unranked := [name for name, x in inputs.items() if x.shape is None]:
-        raise InputError(f"input {unranked[0]!r} has no declared rank. Export it with a shape.")
+        raise InputError(
+            f"input {unranked[0]!r} has no declared rank.", remedy="Export it with a shape."
+        )
     axes = list(flexible_axes(graph))
     requests = requests or _listed_shapes(interface)
     if axes and not requests:
         example = ",".join(f"{axis}=64" for axis in axes)
         raise InputError(
-            f"the NPU needs a list of sizes for the flexible axes {listed(axes)}. Give each row"
-            f" as --shapes {example}."
+            f"the NPU needs a list of sizes for the flexible axes {listed(axes)}.",
+            remedy=f"Give each row as --shapes {example}.",
         )
     rows: dict[tuple[int, ...], dict[str, int]] = {}
     for request in requests:
@@ -67,8 +71,8 @@ def rows_for(
         rows.setdefault(resolved(axes, row), row)
     if len(rows) > 1 and (misread := [a for a in axes if a == STATIC or as_dim(a) != a]):
         raise InputError(
-            f"a flexible axis is named {misread[0]!r}, which in a meta would mean a fixed size."
-            " Export the model with another name for it."
+            f"a flexible axis is named {misread[0]!r}, which in a meta would mean a fixed size.",
+            remedy="Export the model with another name for it.",
         )
     return list(rows.values()) or [{}]
 
