@@ -6,13 +6,22 @@ Polynomials are kept in a normal form, so sizes that are equal by algebra compar
 from __future__ import annotations
 
 import math
+import operator
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import NamedTuple, TypeAlias
 
-from offchip.engines.fused.runtime.program import FORMULAS
+FORMULAS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "multiply": operator.mul,
+    "divide": lambda a, b: a // b if b else 0,
+    "min": min,
+    "max": max,
+    "at_most": lambda a, b: int(a <= b),
+    "equal": lambda a, b: int(a == b),
+}
 
 Size: TypeAlias = "int | Poly"
 Shape: TypeAlias = "tuple[Size, ...]"

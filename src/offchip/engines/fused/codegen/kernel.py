@@ -6,9 +6,10 @@ from typing import NamedTuple
 from offchip.engines.fused.codegen.emit import Function, Reg
 from offchip.engines.fused.codegen.tiles import Tile
 from offchip.engines.fused.runtime.program import FAULT, LINE
-from offchip.engines.fused.schedule.tensors import Buffer, View, runs
+from offchip.engines.fused.schedule.tensors import Buffer, View
 from offchip.engines.fused.targets.native import Target
 from offchip.graph.sizes import Shape, Size, ceil_divide
+from offchip.graph.views import runs
 
 
 class Place(NamedTuple):

@@ -7,8 +7,9 @@ from offchip.engines.fused.codegen.kernel import Kernel, item_bytes
 from offchip.engines.fused.codegen.pointwise import ON_INTEGERS
 from offchip.engines.fused.codegen.rows import Row
 from offchip.engines.fused.schedule.steps import Step
-from offchip.engines.fused.schedule.tensors import Expr, View, memory_order, walk
+from offchip.engines.fused.schedule.tensors import Expr, View, walk
 from offchip.graph.sizes import Size, ceil_divide, count, minimum, nominal
+from offchip.graph.views import memory_order
 
 _PIECE = 2048  # elements; a longer row is cut up, so that threads can share it
 _ROW_CYCLES = 8

@@ -12,8 +12,9 @@ from offchip.engines.fused.codegen.panels import fill_panel
 from offchip.engines.fused.codegen.rows import Row
 from offchip.engines.fused.runtime.program import LINE
 from offchip.engines.fused.schedule.steps import Step
-from offchip.engines.fused.schedule.tensors import View, runs
+from offchip.engines.fused.schedule.tensors import View
 from offchip.graph.sizes import Size, ceil_divide, count, maximum, minimum, nominal
+from offchip.graph.views import runs
 
 _BLOCK_BYTES = 192 * 1024
 _BLOCK_ROWS = 48, 128  # the least and the most

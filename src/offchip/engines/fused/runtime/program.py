@@ -5,24 +5,15 @@ computes, one entry after another, from the inputs' sizes.
 """
 
 import json
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from offchip.graph.sizes import FORMULAS
 from offchip.spec import Array
 
 PROGRAM, CODE, CONSTANTS = "program.json", "kernels.o", "constants.bin"
-FORMULAS: dict[str, Callable[[int, int], int]] = {
-    "add": operator.add,
-    "multiply": operator.mul,
-    "divide": lambda a, b: a // b if b else 0,
-    "min": min,
-    "max": max,
-    "at_most": lambda a, b: int(a <= b),
-    "equal": lambda a, b: int(a == b),
-}
 # Kernels find memory through a table of addresses: these two, then inputs, outputs and slots.
 FAULT, CONSTANTS_BASE, FIRST_INPUT = range(3)
 LINE = 64  # bytes in a cache line

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from offchip.engines.fused.schedule.steps import Step
-from offchip.engines.fused.schedule.tensors import Buffer, Expr, View, memory_order, rewritten, runs
+from offchip.engines.fused.schedule.tensors import Buffer, Expr, View, rewritten
 from offchip.graph.sizes import Shape, count
+from offchip.graph.views import memory_order, runs
 
 _MOST_NODES = 160
 _REACH = 64  # how many steps back a partner is looked for

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from offchip.engines.fused.schedule.steps import Step
-from offchip.engines.fused.schedule.tensors import Buffer, View, memory_order, runs
+from offchip.engines.fused.schedule.tensors import Buffer, View
 from offchip.graph.sizes import Shape, Size, at_most, count, maximum, minimum, nominal
+from offchip.graph.views import memory_order, runs
 
 
 def without_copies(steps: Sequence[Step]) -> list[Step]:

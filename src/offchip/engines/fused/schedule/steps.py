@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from offchip.base.origin import Origin
-from offchip.engines.fused.schedule.tensors import Buffer, Expr, Tensor, View, reviewed, runs, walk
+from offchip.engines.fused.schedule.tensors import Buffer, Expr, Tensor, View, reviewed, walk
 from offchip.engines.fused.targets.native import Target
 from offchip.graph import sizes
 from offchip.graph.sizes import Shape, Size, count, nominal
+from offchip.graph.views import runs
 
 
 class Unfit(Exception):

@@ -12,7 +12,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from offchip.graph.sizes import Shape, Size, count, nominal, quotient
+from offchip.graph.sizes import Shape, Size, count, nominal
+from offchip.graph.views import dense_strides, memory_order, reshaped_strides
 from offchip.spec import Array
 
 DType = np.dtype[Any]
@@ -40,18 +41,8 @@ class View:
 
     def reshaped(self, old: Shape, new: Shape) -> View | None:
         """The same elements in the same order, unless strides cannot express that."""
-        left, strides = runs(old, self.strides), list[Size]()
-        for size in reversed(new):
-            if size == 1:
-                strides.append(0)
-                continue
-            if not left or (rest := quotient(left[-1][0], size)) is None:
-                return None
-            stride = left.pop()[1]
-            strides.append(stride)
-            if rest != 1:
-                left.append((rest, stride * size))
-        return None if left else replace(self, strides=tuple(reversed(strides)))
+        strides = reshaped_strides(old, self.strides, new)
+        return None if strides is None else replace(self, strides=strides)
 
     def permuted(self, order: Sequence[int]) -> View:
         return replace(self, strides=tuple(self.strides[axis] for axis in order))
@@ -138,36 +129,6 @@ def rewritten(roots: Sequence[Expr], change: Callable[[Expr], Expr]) -> list[Exp
 def reviewed(roots: Sequence[Expr], change: Callable[[View], View | None]) -> list[Expr]:
     """Apply `change` to every view."""
     return rewritten(roots, lambda x: x if x.view is None else replace(x, view=change(x.view)))
-
-
-def runs(shape: Shape, strides: Shape) -> list[tuple[Size, Size]]:
-    """Sizes and strides, with unit axes dropped and evenly spaced neighbours merged."""
-    merged: list[tuple[Size, Size]] = []
-    for size, stride in zip(shape, strides, strict=True):
-        if size == 1:
-            continue
-        if merged and merged[-1][1] == size * stride:
-            size = merged.pop()[0] * size
-        merged.append((size, stride))
-    return merged
-
-
-def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
-    """`order` lists the axes from outermost to innermost."""
-    strides: list[Size] = [0] * len(shape)
-    step: Size = 1
-    for axis in reversed(order or range(len(shape))):
-        strides[axis], step = 0 if shape[axis] == 1 else step, step * shape[axis]
-    return tuple(strides)
-
-
-def memory_order(shape: Shape, strides: Shape) -> list[int]:
-    """Axes from outermost to innermost. One that takes no steps follows the axis before it."""
-    keys: list[float] = []
-    for size, stride in zip(shape, strides, strict=True):
-        moves = size != 1 and stride != 0
-        keys.append(-abs(nominal(stride)) if moves else keys[-1] if keys else -np.inf)
-    return sorted(range(len(shape)), key=keys.__getitem__)
 
 
 @dataclass(frozen=True)

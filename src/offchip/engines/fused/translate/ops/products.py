@@ -4,13 +4,14 @@ import numpy as np
 
 from offchip.engines.fused.codegen.tiles import panel_width
 from offchip.engines.fused.schedule.steps import Product, Schedule, Unfit, store
-from offchip.engines.fused.schedule.tensors import FLOAT, Expr, Tensor, runs
+from offchip.engines.fused.schedule.tensors import FLOAT, Expr, Tensor
 from offchip.engines.fused.translate.ops.reductions import reduced
 from offchip.engines.fused.translate.ops.registry import Node, translates
 from offchip.engines.fused.translate.packing import in_panels
 from offchip.engines.fused.translate.weights import Stored
 from offchip.graph import sizes
 from offchip.graph.sizes import Shape, count, nominal
+from offchip.graph.views import runs
 
 _FEW_ROWS = 2  # up to here, rearranging the right side would cost more than the product
 
