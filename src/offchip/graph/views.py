@@ -1,5 +1,7 @@
 """The algebra of views: what reshapes and transposes do to the strides of a tensor."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 
