@@ -101,11 +101,11 @@ def cast(call: Call) -> list[Typed]:
     to = call.operand(1).declared if like else element_type(call.attribute("to"), "its result")
     x = call.operand(0).value
     if to.itemsize == 1 and to.kind not in "biu":  # too coarse for any precision to pass over
-        x = _to_eight_bits(call.g, x, to, call.attributes.get("saturate", 1))
+        x = to_eight_bits(call.g, x, to, call.attributes.get("saturate", 1))
     return [Typed(x, to)]
 
 
-def _to_eight_bits(g: Builder, x: Value, dtype: np.dtype[Any], saturate: int) -> Value:
+def to_eight_bits(g: Builder, x: Value, dtype: np.dtype[Any], saturate: int) -> Value:
     if not dtype.name.startswith(("float8_e4", "float8_e5")):
         raise NotImplementedError(f"a conversion to {dtype}")
     x, largest = g.cast(x, np.float32), ir.DataType.from_numpy(dtype).max
@@ -172,41 +172,3 @@ def attention(call: Call) -> list[Typed] | None:
     scale = call.attributes.get("scale") or 1.0 / g.Sqrt(g.cast(g.size(q, -1), np.float32))
     weights = g.Softmax(g.MatMul(q * scale, g.Transpose(k, perm=[0, 1, 3, 2])))
     return [Typed(g.MatMul(weights, v), call.operand(0).declared)]
-
-
-@special("DequantizeLinear")
-def dequantize_linear(call: Call) -> list[Typed]:
-    """Spelled out, or ONNX Runtime would quantise the activations that meet it too."""
-    x = call.g.cast(call.operand(0).value, np.float32)
-    if call.optional(2) is not None:
-        x = x - _spread(call, 2)
-    code = call.attributes.get("output_dtype")
-    declared = element_type(code, "its result") if code else call.operand(1).declared
-    return [Typed(x * _spread(call, 1), declared)]
-
-
-@special("QuantizeLinear")
-def quantize_linear(call: Call) -> list[Typed]:
-    g, zero = call.g, call.optional(2)
-    code = call.attributes.get("output_dtype") or onnx.TensorProto.UINT8
-    to = element_type(code, "its result") if zero is None else zero.declared
-    scaled = g.cast(call.operand(0).value, np.float32) / _spread(call, 1)
-    shift = 0.0 if zero is None else _spread(call, 2)
-    if "int" not in to.name:
-        return [
-            Typed(_to_eight_bits(g, scaled + shift, to, call.attributes.get("saturate", 1)), to)
-        ]
-    bounds = ir.DataType.from_numpy(to)
-    return [Typed(g.Clip(g.Round(scaled) + shift, float(bounds.min), float(bounds.max)), to)]
-
-
-def _spread(call: Call, index: int) -> Value:
-    """A scale or a zero point, shaped to broadcast over the first operand."""
-    g, x = call.g, call.operand(0).value
-    given = g.cast(call.operand(index).value, np.float32)
-    if given.size == 1:
-        return g.reshape(given, [])
-    axis = range(x.rank)[call.attributes.get("axis", 1)]
-    if not (block := call.attributes.get("block_size")):
-        return g.Reshape(given, [-1] + [1] * (x.rank - 1 - axis))
-    return g.Gather(given, g.Range(0, g.Squeeze(g.size(x, axis)), 1) / block, axis=axis)

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from offchip.base import limits
 from offchip.base.origin import Origin
 from offchip.errors import ModelError, UnsupportedError
-from offchip.formats.onnx import versions
+from offchip.formats.onnx import quantization, versions  # noqa: F401 - the first fills SPECIAL
 from offchip.formats.onnx.call import Call, Lowering, Typed
 from offchip.formats.onnx.control_flow import CONTROL_FLOW
 from offchip.formats.onnx.ops import SPECIAL, copied
