@@ -11,11 +11,17 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
 @pytest.fixture(scope="session")
+def cases():
+    """The folder of small models that are written after public bug reports."""
+    return Path(__file__).parent / "cases"
+
+
+@pytest.fixture(scope="session")
 def shared():
-    """The folder of reference models and public test files, beside the checkout."""
+    """The folder of third parties' models, which lies beside the checkout."""
     if not SHARED.is_dir():
-        missing = pytest.fail if os.environ.get("CI") else pytest.skip
-        missing("needs the reference files in ../shared")
+        missing = pytest.fail if os.environ.get("OFFCHIP_REQUIRE_SHARED") == "1" else pytest.skip
+        missing("needs third parties' models in ../shared")
     return SHARED
 
 

@@ -56,8 +56,3 @@ def bundle(tmp_path):
         return path
 
     return write
-
-
-@pytest.fixture
-def cases(shared):
-    return shared / "cases"

@@ -36,8 +36,8 @@ def test_random_weights_are_asked_for_and_announced(cli, corpus):
     assert "random stand-ins" in outcome.out
 
 
-def test_shapes_are_checked_and_followed(cli, shared):
-    arguments = "bench", shared / "cases/enumerated-pairs.mlpackage", "--runs=1"
+def test_shapes_are_checked_and_followed(cli, cases):
+    arguments = "bench", cases / "enumerated-pairs.mlpackage", "--runs=1"
     assert cli.json(*arguments, "--shape", "a=[1, 32]")["shapes"] == {"a": [1, 32], "b": [1, 512]}
     assert "must be one of" in cli.error(*arguments, "--shape", "a=1,20")
     assert "cannot read --shape" in cli.error(*arguments, "--shape", "a=1,-1")

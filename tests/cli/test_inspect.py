@@ -99,10 +99,10 @@ def test_truncated_weights_are_reported(cli, silero, tmp_path):
     assert "weight.bin is truncated" in outcome.err
 
 
-def test_allowed_shapes(cli, shared):
-    text = cli("inspect", shared / "cases/enumerated-pairs.mlpackage").out
+def test_allowed_shapes(cli, cases):
+    text = cli("inspect", cases / "enumerated-pairs.mlpackage").out
     assert "one of [1, 16], [1, 32]" in text
-    model = shared / "cases/empty-at-minimum.mlpackage"
+    model = cases / "empty-at-minimum.mlpackage"
     assert "[1, 4..64]" in cli("inspect", model).out
     assert "axis 1 must be 4 to 64" in cli.error("inspect", model, "--shape", "x=1,65")
 

@@ -10,10 +10,10 @@ PRECISIONS = ["fast", "float32", "declared"]
 
 
 @pytest.fixture
-def case(shared):
+def case(cases):
     def load(name, precision="fast"):
-        model = offchip.load(shared / "cases" / f"{name}.mlpackage", precision=precision)
-        return model, dict(np.load(shared / "cases" / f"{name}.npz"))
+        model = offchip.load(cases / f"{name}.mlpackage", precision=precision)
+        return model, dict(np.load(cases / f"{name}.npz"))
 
     return load
 
