@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from offchip.formats.onnx.call import Call, Typed
+from offchip.formats.onnx.file_node import FileNode, Typed
 from offchip.formats.onnx.read import declared_dims
 from offchip.graph.builder import Builder, Dims
 from offchip.graph.value import Value
@@ -15,19 +15,19 @@ from offchip.graph.value import Value
 Inline = Callable[[onnx.GraphProto, Sequence[Typed]], list[Typed]]
 
 
-def branch(call: Call, inline: Inline) -> list[Typed]:
-    g, condition = call.g, call.operand(0).value
+def branch(node: FileNode, inline: Inline) -> list[Typed]:
+    g, condition = node.g, node.operand(0).value
     if condition.known is not None:
-        return inline(call.attribute("then_branch" if condition.known.all() else "else_branch"), [])
-    then_graph, thens = _nested(g, inline, call.attribute("then_branch"), [])
-    else_graph, elses = _nested(g, inline, call.attribute("else_branch"), [])
+        return inline(node.attribute("then_branch" if condition.known.all() else "else_branch"), [])
+    then_graph, thens = _nested(g, inline, node.attribute("then_branch"), [])
+    else_graph, elses = _nested(g, inline, node.attribute("else_branch"), [])
     results = [_like(g, a, _common(a.value, b.value)) for a, b in zip(thens, elses, strict=True)]
-    return _added(call, {"then_branch": then_graph, "else_branch": else_graph}, results)
+    return _added(node, {"then_branch": then_graph, "else_branch": else_graph}, results)
 
 
-def loop(call: Call, inline: Inline) -> list[Typed]:
-    g, body = call.g, call.attribute("body")
-    initial = [call.operand(i) for i in range(2, len(call.inputs))]
+def loop(node: FileNode, inline: Inline) -> list[Typed]:
+    g, body = node.g, node.attribute("body")
+    initial = [node.operand(i) for i in range(2, len(node.inputs))]
     counters = [Typed(g.value(t, []), np.dtype(t)) for t in (np.int64, np.bool_)]
     carried = [
         _like(g, x, _carried_dims(x.value, declared.type))
@@ -36,24 +36,24 @@ def loop(call: Call, inline: Inline) -> list[Typed]:
     graph, (_, *outputs) = _nested(g, inline, body, counters + carried)
     final = [_like(g, x, _common(x.value, y.value)) for x, y in zip(initial, outputs, strict=False)]
     stacked = [_like(g, y, _stacked(y.value, 0)) for y in outputs[len(initial) :]]
-    return _added(call, {"body": graph}, final + stacked)
+    return _added(node, {"body": graph}, final + stacked)
 
 
-def scan(call: Call, inline: Inline) -> list[Typed]:
-    g, given = call.g, [call.operand(i) for i in range(len(call.inputs))]
-    states = len(given) - call.attribute("num_scan_inputs")
+def scan(node: FileNode, inline: Inline) -> list[Typed]:
+    g, given = node.g, [node.operand(i) for i in range(len(node.inputs))]
+    states = len(given) - node.attribute("num_scan_inputs")
     inputs = [_like(g, x, _dims(x.value)) for x in given[:states]]
-    axes = call.attributes.get("scan_input_axes") or [0] * (len(given) - states)
+    axes = node.attributes.get("scan_input_axes") or [0] * (len(given) - states)
     for x, axis in zip(given[states:], axes, strict=True):
         dims = list(x.value.dims)
         del dims[axis]
         inputs.append(_like(g, x, dims))
-    graph, outputs = _nested(g, inline, call.attribute("body"), inputs)
+    graph, outputs = _nested(g, inline, node.attribute("body"), inputs)
     results = [_like(g, x, _dims(x.value)) for x in given[:states]]
-    axes = call.attributes.get("scan_output_axes") or [0] * (len(outputs) - states)
+    axes = node.attributes.get("scan_output_axes") or [0] * (len(outputs) - states)
     for y, axis in zip(outputs[states:], axes, strict=True):
         results.append(_like(g, y, _stacked(y.value, axis)))
-    return _added(call, {"body": graph}, results)
+    return _added(node, {"body": graph}, results)
 
 
 CONTROL_FLOW = {"If": branch, "Loop": loop, "Scan": scan}
@@ -69,11 +69,11 @@ def _nested(
     return graph, outputs
 
 
-def _added(call: Call, graphs: dict[str, ir.Graph], results: list[Typed]) -> list[Typed]:
-    operands = [x and x.value for x in call.inputs]
-    if call.op_type == "Loop" and len(operands) == 2 and operands[1] is None:
-        operands[1] = call.g.constant(True)  # the schema wants two inputs, even if left out
-    call.g.node(call.op_type, operands, call.attributes | graphs, [y.value for y in results])
+def _added(node: FileNode, graphs: dict[str, ir.Graph], results: list[Typed]) -> list[Typed]:
+    operands = [x and x.value for x in node.inputs]
+    if node.op_type == "Loop" and len(operands) == 2 and operands[1] is None:
+        operands[1] = node.g.constant(True)  # the schema wants two inputs, even if left out
+    node.g.node(node.op_type, operands, node.attributes | graphs, [y.value for y in results])
     return results
 
 

@@ -15,8 +15,8 @@ from offchip.base import limits
 from offchip.base.origin import Origin
 from offchip.errors import ModelError, UnsupportedError
 from offchip.formats.onnx import quantization, versions  # noqa: F401 - the first fills SPECIAL
-from offchip.formats.onnx.call import Call, Lowering, Typed
 from offchip.formats.onnx.control_flow import CONTROL_FLOW
+from offchip.formats.onnx.file_node import Extension, FileNode, Typed
 from offchip.formats.onnx.ops import SPECIAL, copied
 from offchip.formats.onnx.read import OnnxFile, all_nodes
 from offchip.graph.builder import Builder
@@ -67,7 +67,7 @@ class Scope:
     precision: Precision
     opset: int
     read_weight: Callable[[onnx.TensorProto], Weight]
-    extensions: Mapping[str, Lowering]  # by qualified op type
+    extensions: Mapping[str, Extension]  # by qualified op type
     names: ChainMap[str, Typed | onnx.TensorProto | None] = field(default_factory=ChainMap)
     bound: Mapping[str, Any] = field(default_factory=dict)  # a function's attributes
     origin: Origin | None = None  # set within the definition of a standard op
@@ -112,18 +112,18 @@ class Scope:
             value = self.g.rounded(value, declared)
         return Typed(value, declared)
 
-    def _run_nodes(self, nodes: Iterable[onnx.NodeProto]) -> None:
-        for node in nodes:
-            origin = self.origin or Origin(node.op_type, node.name or "".join(node.output[:1]))
+    def _run_nodes(self, protos: Iterable[onnx.NodeProto]) -> None:
+        for proto in protos:
+            origin = self.origin or Origin(proto.op_type, proto.name or "".join(proto.output[:1]))
             self.g.origin = origin
             try:
                 if self.depth > limits.NESTING or next(self.serial) > _MOST_NODES:
                     raise ValueError("the model's functions and graphs nest without end")
-                results = self._results(node)
+                results = self._results(proto)
                 self.g.origin = origin
-                if len(results) < _result_count(node):
-                    raise ValueError(f"it gives {len(results)} results, not {len(node.output)}")
-                for name, result in zip(node.output, results, strict=False):
+                if len(results) < _result_count(proto):
+                    raise ValueError(f"it gives {len(results)} results, not {len(proto.output)}")
+                for name, result in zip(proto.output, results, strict=False):
                     if name:
                         self.names[name] = self.held(result)
             except NotImplementedError as error:
@@ -133,59 +133,59 @@ class Scope:
                 cause = str(error).partition("\n")[0].rstrip(".")
                 raise ModelError(f"{cause}.", file=self.file.path, op=origin) from error
 
-    def _results(self, node: onnx.NodeProto) -> list[Typed]:
+    def _results(self, proto: onnx.NodeProto) -> list[Typed]:
         # Within a function, an input that its caller left out is left out in turn.
-        inputs = [self.value(n) if n and self.names.get(n, n) else None for n in node.input]
-        call = Call(
+        inputs = [self.value(n) if n and self.names.get(n, n) else None for n in proto.input]
+        node = FileNode(
             self.g,
             self.precision,
             self.opset,
-            node.name,
-            node.op_type,
+            proto.name,
+            proto.op_type,
             inputs,
-            self._attributes(node.attribute),
-            _result_count(node),
+            self._attributes(proto.attribute),
+            _result_count(proto),
         )
-        if lowering := self.extensions.get(qualified(node)):
-            return lowering(call)
+        if extension := self.extensions.get(qualified(proto)):
+            return extension(node)
         for function in self.file.proto.functions:
-            same_name = (function.domain, function.name) == (node.domain, node.op_type)
-            if same_name and function.overload == node.overload:
-                return self._called(function, call, self.origin)
-        if node.domain not in _STANDARD:
-            raise NotImplementedError(f"the op {qualified(node)}")
-        versions.convert(call)
-        if control := CONTROL_FLOW.get(call.op_type):
-            return control(call, self.inline)
-        if call.op_type in SPECIAL and (results := SPECIAL[call.op_type](call)) is not None:
+            same_name = (function.domain, function.name) == (proto.domain, proto.op_type)
+            if same_name and function.overload == proto.overload:
+                return self._called(function, node, self.origin)
+        if proto.domain not in _STANDARD:
+            raise NotImplementedError(f"the op {qualified(proto)}")
+        versions.convert(node)
+        if control := CONTROL_FLOW.get(node.op_type):
+            return control(node, self.inline)
+        if node.op_type in SPECIAL and (results := SPECIAL[node.op_type](node)) is not None:
             return results
-        if _can_be_inferred(call.op_type) and not versions.is_redefined(call):
-            return copied(call)
-        return self._by_definition(node, call)
+        if _can_be_inferred(node.op_type) and not versions.is_redefined(node):
+            return copied(node)
+        return self._by_definition(proto, node)
 
-    def _by_definition(self, node: onnx.NodeProto, call: Call) -> list[Typed]:
+    def _by_definition(self, proto: onnx.NodeProto, node: FileNode) -> list[Typed]:
         """Replay the function by which ONNX defines an op."""
-        schema = onnx.defs.get_schema(node.op_type, self.opset)
+        schema = onnx.defs.get_schema(proto.op_type, self.opset)
         defaults = self._attributes(a.default_value for a in schema.attributes.values())
-        call.attributes = defaults | call.attributes
+        node.attributes = defaults | node.attributes
         if schema.has_context_dependent_function:  # type: ignore[attr-defined]
-            types = [_type_proto(x).SerializeToString() for x in call.inputs]
-            encoded = schema.get_context_dependent_function(node.SerializeToString(), types)  # type: ignore[attr-defined]
+            types = [_type_proto(x).SerializeToString() for x in node.inputs]
+            encoded = schema.get_context_dependent_function(proto.SerializeToString(), types)  # type: ignore[attr-defined]
             body = onnx.FunctionProto.FromString(encoded)
         elif schema.has_function:  # type: ignore[attr-defined]
             body = schema.function_body
         else:
             raise NotImplementedError(f"this op of opset {self.opset}")
-        return self._called(body, call, self.g.origin)
+        return self._called(body, node, self.g.origin)
 
     def _called(
-        self, function: onnx.FunctionProto, call: Call, origin: Origin | None
+        self, function: onnx.FunctionProto, node: FileNode, origin: Origin | None
     ) -> list[Typed]:
         inner = replace(
             self,
             opset=standard_opset(function.opset_import, self.opset),
-            names=ChainMap({name: call.optional(i) for i, name in enumerate(function.input)}),
-            bound=self._attributes(function.attribute_proto) | call.attributes,
+            names=ChainMap({name: node.optional(i) for i, name in enumerate(function.input)}),
+            bound=self._attributes(function.attribute_proto) | node.attributes,
             origin=origin,
             depth=self.depth + 1,
         )

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from offchip.errors import ModelError, UnsupportedError
 from offchip.formats.onnx import versions
-from offchip.formats.onnx.call import Lowering, Typed
+from offchip.formats.onnx.file_node import Extension, Typed
 from offchip.formats.onnx.read import OnnxFile, declared_dims, element_type
 from offchip.formats.onnx.replay import Scope, standard_opset, unsupported
 from offchip.graph.builder import Builder
@@ -27,7 +27,7 @@ class OnnxSource:
         self,
         file: OnnxFile,
         random_weights: bool = False,
-        extensions: Mapping[str, Lowering] | None = None,
+        extensions: Mapping[str, Extension] | None = None,
     ) -> None:
         self.file = file
         self.notes = [STAND_IN_NOTE] if STAND_IN_NOTE in str(file.proto.doc_string) else []

@@ -7,7 +7,7 @@ the newer opsets, and fails on a whole model without naming the node.
 import numpy as np
 import onnx
 
-from offchip.formats.onnx.call import Call, Typed
+from offchip.formats.onnx.file_node import FileNode, Typed
 from offchip.graph.schemas import OPSET
 
 OLDEST = 7  # before it, broadcasting was different
@@ -31,49 +31,49 @@ _NOW_INPUTS: dict[str, tuple[int, dict[str, int]]] = {
 _GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 
 
-def convert(call: Call) -> None:
-    """Change the call in place."""
-    attributes, opset = call.attributes, call.opset
-    if call.op_type == "DFT" and opset < 20:
+def convert(node: FileNode) -> None:
+    """Change the node in place."""
+    attributes, opset = node.attributes, node.opset
+    if node.op_type == "DFT" and opset < 20:
         attributes.setdefault("axis", 1)
-    since, positions = _NOW_INPUTS.get(call.op_type, (0, {}))
+    since, positions = _NOW_INPUTS.get(node.op_type, (0, {}))
     for name, position in positions.items():
         if opset < since and name in attributes:
             array = np.asarray(attributes.pop(name))
-            _set_input(call, position, array.reshape(1) if name == "k" else array)
-    match call.op_type:
+            _set_input(node, position, array.reshape(1) if name == "k" else array)
+    match node.op_type:
         case "BatchNormalization" if not attributes.pop("spatial", 1):
             raise NotImplementedError("statistics for each position")
         case "GridSample" if (mode := attributes.get("mode")) in _GRID_MODES:
             attributes["mode"] = _GRID_MODES[mode]
         case "Resize" | "Upsample" if opset < 11:
-            call.op_type, call.inputs = "Resize", [call.operand(0), None, call.operand(1)]
+            node.op_type, node.inputs = "Resize", [node.operand(0), None, node.operand(1)]
             attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-            if (scales := call.operand(2).value.known) is not None and (scales < 1).any():
+            if (scales := node.operand(2).value.known) is not None and (scales < 1).any():
                 if (scales > 1).any() and attributes.get("mode", "nearest") == "nearest":
                     raise NotImplementedError("a Resize of opset 10 that both shrinks and grows")
                 attributes["nearest_mode"] = "ceil"
         case "Resize":  # an empty tensor used to stand for an input left out
-            call.inputs[1:] = [None if x and x.value.size == 0 else x for x in call.inputs[1:]]
+            node.inputs[1:] = [None if x and x.value.size == 0 else x for x in node.inputs[1:]]
         case "RoiAlign" if opset < 16:
             attributes["coordinate_transformation_mode"] = "output_half_pixel"
         case "Scan" if opset < 9:
             raise NotImplementedError("the batched Scan of opset 8")
         case "Scatter":
-            call.op_type = "ScatterElements"
-        case "Split" if call.optional(1) is None:
-            attributes.setdefault("num_outputs", call.results)
-    if form := _form_without_kernel(call):
+            node.op_type = "ScatterElements"
+        case "Split" if node.optional(1) is None:
+            attributes.setdefault("num_outputs", node.results)
+    if form := _form_without_kernel(node):
         raise NotImplementedError(form)
-    if opset > OPSET and onnx.defs.has(call.op_type, OPSET):
-        _drop_newer_attributes(call)
+    if opset > OPSET and onnx.defs.has(node.op_type, OPSET):
+        _drop_newer_attributes(node)
 
 
-def _form_without_kernel(call: Call) -> str | None:
+def _form_without_kernel(node: FileNode) -> str | None:
     """What newer opsets allow and the builder's does not, or ONNX Runtime gets wrong."""
-    given, first = call.attributes, call.optional(0)
+    given, first = node.attributes, node.optional(0)
     kind = first.declared.kind if first else ""
-    match call.op_type:
+    match node.op_type:
         case "AveragePool" | "LpPool" | "MaxPool" if given.get("auto_pad", "").startswith("SAME"):
             return (
                 "automatic padding with dilation" if max(given.get("dilations", [1])) > 1 else None
@@ -91,25 +91,25 @@ def _form_without_kernel(call: Call) -> str | None:
     return None
 
 
-def is_redefined(call: Call) -> bool:
+def is_redefined(node: FileNode) -> bool:
     """Whether the op of the builder's opset would give other values."""
-    return call.op_type == "HammingWindow" and call.opset >= 29
+    return node.op_type == "HammingWindow" and node.opset >= 29
 
 
-def _set_input(call: Call, position: int, array: np.ndarray) -> None:
+def _set_input(node: FileNode, position: int, array: np.ndarray) -> None:
     dtype = np.dtype(np.float32 if array.dtype.kind == "f" and array.size else np.int64)
-    call.inputs += [None] * (position + 1 - len(call.inputs))
+    node.inputs += [None] * (position + 1 - len(node.inputs))
     with np.errstate(over="ignore"):
-        call.inputs[position] = Typed(call.g.constant(array.astype(dtype)), dtype)
+        node.inputs[position] = Typed(node.g.constant(array.astype(dtype)), dtype)
 
 
-def _drop_newer_attributes(call: Call) -> None:
-    known = onnx.defs.get_schema(call.op_type, OPSET).attributes
-    for name, schema in onnx.defs.get_schema(call.op_type, call.opset).attributes.items():
-        if name in call.attributes and name not in known:
+def _drop_newer_attributes(node: FileNode) -> None:
+    known = onnx.defs.get_schema(node.op_type, OPSET).attributes
+    for name, schema in onnx.defs.get_schema(node.op_type, node.opset).attributes.items():
+        if name in node.attributes and name not in known:
             default = onnx.helper.get_attribute_value(schema.default_value)
             default = default.decode() if isinstance(default, bytes) else default
-            if call.attributes[name] == default:
-                del call.attributes[name]
-            elif call.op_type not in ("Cast", "CastLike", "DequantizeLinear", "QuantizeLinear"):
+            if node.attributes[name] == default:
+                del node.attributes[name]
+            elif node.op_type not in ("Cast", "CastLike", "DequantizeLinear", "QuantizeLinear"):
                 raise NotImplementedError(f"the attribute {name!r}")

@@ -68,7 +68,9 @@ def _other_type(name: str) -> np.dtype[Any]:
 
 
 @dataclass
-class Lowering:
+class PartitionScope:
+    """What the ops of one partition can see as they are lowered."""
+
     g: Builder
     partition: Partition
     precision: Precision

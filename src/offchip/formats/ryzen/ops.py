@@ -12,8 +12,8 @@ from offchip.formats.ryzen.step import Step
 from offchip.graph.builder import Builder
 from offchip.graph.value import Value
 
-Lowering = Callable[[Builder, Step], Value | list[Value]]
-LOWERINGS: dict[str, Lowering] = {}
+_Function = Callable[[Builder, Step], Value | list[Value]]
+LOWERINGS: dict[str, _Function] = {}
 
 # SDSlice has no start. AMD's tests show these lengths to be the head and the tail of axis 1.
 SLICED_HEADS, SLICED_TAILS = (1024, 4096), (154, 160)
@@ -21,8 +21,8 @@ _CHANNELS_FIRST, _CHANNELS_LAST, _SWAP_HEADS = [0, 3, 1, 2], [0, 2, 3, 1], [0, 2
 _DIT_EPSILON = 1e-6  # not in the attributes; diffusers' value
 
 
-def lowering(*kinds: str) -> Callable[[Lowering], Lowering]:
-    def register(function: Lowering) -> Lowering:
+def lowering(*kinds: str) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
         LOWERINGS.update(dict.fromkeys(kinds, function))
         return function
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from offchip.errors import InputError, ModelError, did_you_mean, listed
-from offchip.formats.onnx.call import Call, Typed
+from offchip.formats.onnx.file_node import FileNode, Typed
 from offchip.formats.onnx.read import OnnxFile, element_type
 from offchip.formats.onnx.replay import qualified
 from offchip.formats.onnx.source import OnnxSource
@@ -68,8 +68,10 @@ class MetaSource:
             ]
         except ValueError as error:
             raise ModelError(f"its inputs: {error}.", file=self._partition.path) from None
-        outputs = lower.Lowering(g, self._partition, precision, self._random_weights, self._note)
-        for name, value in zip(self.interface.outputs, outputs.run(inputs), strict=True):
+        scope = lower.PartitionScope(
+            g, self._partition, precision, self._random_weights, self._note
+        )
+        for name, value in zip(self.interface.outputs, scope.run(inputs), strict=True):
             g.output(name, value)
         return g.finish()
 
@@ -144,22 +146,22 @@ class WrapperSource(OnnxSource):
         tables = (partition.meta.rows for partition in ordered)
         return next((rows for rows in tables if all(keys <= row.keys() for row in rows)), [])
 
-    def _dispatch(self, call: Call) -> list[Typed]:
-        if (partition := self._bundle.partitions.get(call.name)) is None:
-            raise ValueError(f"{meta_name(call.name)} is missing. Copy or download the whole model")
-        lowering = lower.Lowering(
-            call.g, partition, call.precision, self._random_weights, self._note
+    def _dispatch(self, node: FileNode) -> list[Typed]:
+        if (partition := self._bundle.partitions.get(node.name)) is None:
+            raise ValueError(f"{meta_name(node.name)} is missing. Copy or download the whole model")
+        scope = lower.PartitionScope(
+            node.g, partition, node.precision, self._random_weights, self._note
         )
-        outputs = lowering.run([call.operand(i).value for i in range(len(call.inputs))])
+        outputs = scope.run([node.operand(i).value for i in range(len(node.inputs))])
         meta, blocks = partition.meta, partition.meta.bfp_activations()
         types = (lower.element_type(meta.tensor_map[n], n in blocks) for n in meta.names_in("out"))
         return list(map(Typed, outputs, types))
 
-    def _pad(self, call: Call) -> list[Typed]:
+    def _pad(self, node: FileNode) -> list[Typed]:
         """Append zeros, up to the smallest row that the input fits in."""
-        g, (x, declared) = call.g, call.operand(0)
-        dims = [as_dim(text.strip()) for text in call.attribute("input_shape").split(",")]
-        if not (rows := self._rows_with(dims, call.attributes.get("dd_name", ""))):
+        g, (x, declared) = node.g, node.operand(0)
+        dims = [as_dim(text.strip()) for text in node.attribute("input_shape").split(",")]
+        if not (rows := self._rows_with(dims, node.attributes.get("dd_name", ""))):
             raise ValueError(f"no meta has shape rows for {dims}")
         shapes = np.array(sorted((resolved(dims, row) for row in rows), key=math.prod), np.int64)
         g.refine(x, [None] * len(dims))
@@ -187,14 +189,14 @@ def _with_rows(spec: Spec, dims: Sequence[Dim], rows: Sequence[Row]) -> Spec:
     return replace(spec, shape=shape, enumerated=shapes if None in shape else ())
 
 
-def _cast(call: Call) -> list[Typed]:
-    x, to = call.operand(0), element_type(call.attribute("to"), "its result")
+def _cast(node: FileNode) -> list[Typed]:
+    x, to = node.operand(0), element_type(node.attribute("to"), "its result")
     if (x.declared.name, to.name) not in _CASTS:
         raise ValueError(f"AMD's runtime has no such cast from {x.declared} to {to}")
     return [Typed(x.value, to)]
 
 
-def _cast_and_multiply(call: Call) -> list[Typed]:
-    ((x, to),) = _cast(call)
-    x = call.g.rounded(x, to) if call.precision == "declared" else x
-    return [Typed(x * call.operand(1).value, to)]
+def _cast_and_multiply(node: FileNode) -> list[Typed]:
+    ((x, to),) = _cast(node)
+    x = node.g.rounded(x, to) if node.precision == "declared" else x
+    return [Typed(x * node.operand(1).value, to)]

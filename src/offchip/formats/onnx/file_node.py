@@ -21,7 +21,7 @@ class Typed(NamedTuple):
 
 
 @dataclass
-class Call:
+class FileNode:
     g: Builder
     precision: Precision
     opset: int
@@ -45,4 +45,5 @@ class Call:
         return self.attributes[name]
 
 
-Lowering = Callable[[Call], list[Typed]]
+# Lowers an op that is not in the standard.
+Extension = Callable[[FileNode], list[Typed]]
