@@ -70,7 +70,7 @@ class Probes:
 
     def add(self, x: Value) -> int:
         """Probe `x` at the builder's present place, so that `x` need not be kept for it."""
-        g, index = x.builder, len(self)
+        g, index = Builder.of(x), len(self)
         whole = x.size is not None and x.size <= _KEPT_WHOLE
         flat = g.constant([[0.0]], np.float32) if x.size == 0 else g.Flatten(x, axis=0)
         flat = summable = g.cast(flat, np.float32)

@@ -45,10 +45,9 @@ class Builder:
         self._serial = itertools.count()
 
     @staticmethod
-    def of(model: ir.Model) -> Builder:
-        """The builder that made `model`."""
-        builder: Builder = model.meta["builder"]
-        return builder
+    def of(made: ir.Model | Value) -> Builder:
+        """The builder that made a model or a value."""
+        return cast(Builder, made.builder if isinstance(made, Value) else made.meta["builder"])
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
         if not op_type[0].isupper():

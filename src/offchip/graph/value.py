@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import onnx_ir as ir
@@ -11,11 +12,14 @@ import onnx_ir as ir
 from offchip.graph.weight import Weight
 from offchip.spec import Array
 
-if TYPE_CHECKING:
-    from offchip.graph.builder import Builder
-
 Dim = int | str  # a str names a size known only at run time; equal names are equal sizes
 SMALL = 1024  # elements; constants up to this size are worked out at once
+
+
+class NodeMaker(Protocol):
+    """As much of the builder as arithmetic needs. `Builder.of(x)` gives the whole."""
+
+    def node(self, op_type: str, operands: Sequence[Any]) -> list[Value]: ...
 
 
 class Value(ir.Value):
@@ -23,7 +27,7 @@ class Value(ir.Value):
 
     __array_ufunc__ = None  # makes `array * value` call __rmul__
 
-    def __init__(self, builder: Builder, name: str) -> None:
+    def __init__(self, builder: NodeMaker, name: str) -> None:
         super().__init__(name=name)
         self.builder = builder
         # A narrower type that is known to hold every element exactly.
@@ -64,28 +68,31 @@ class Value(ir.Value):
         return weight.numpy() if weight is not None and weight.size <= SMALL else None
 
     def __add__(self, other: Any, /) -> Value:
-        return self.builder.Add(self, other)
+        return self._computed("Add", self, other)
 
     def __radd__(self, other: Any, /) -> Value:
-        return self.builder.Add(other, self)
+        return self._computed("Add", other, self)
 
     def __sub__(self, other: Any, /) -> Value:
-        return self.builder.Sub(self, other)
+        return self._computed("Sub", self, other)
 
     def __rsub__(self, other: Any, /) -> Value:
-        return self.builder.Sub(other, self)
+        return self._computed("Sub", other, self)
 
     def __mul__(self, other: Any, /) -> Value:
-        return self.builder.Mul(self, other)
+        return self._computed("Mul", self, other)
 
     def __rmul__(self, other: Any, /) -> Value:
-        return self.builder.Mul(other, self)
+        return self._computed("Mul", other, self)
 
     def __truediv__(self, other: Any, /) -> Value:
-        return self.builder.Div(self, other)
+        return self._computed("Div", self, other)
 
     def __rtruediv__(self, other: Any, /) -> Value:
-        return self.builder.Div(other, self)
+        return self._computed("Div", other, self)
 
     def __neg__(self) -> Value:
-        return self.builder.Neg(self)
+        return self._computed("Neg", self)
+
+    def _computed(self, op_type: str, *operands: Any) -> Value:
+        return self.builder.node(op_type, operands)[0]

@@ -69,7 +69,7 @@ class _Window:
         return self.pads.known is not None and bool((self.pads.known < [*self.sizes] * 2).all())
 
     def pool(self, op_type: str, x: Value, fill: float = 0.0, **attributes: Any) -> Value:
-        g = x.builder
+        g = Builder.of(x)
         attributes |= {"kernel_shape": self.sizes, "strides": self.strides}
         if self.fits_kernel and self.pads.known is not None:
             attributes["pads"] = self.pads.known.tolist()

@@ -231,9 +231,10 @@ def _in_pixels(points: Value, size: Value, coordinates_mode: str, align_corners:
 
 
 def _extent(x: Value, axis: int) -> Value:
-    return x.builder.cast(x.builder.size(x, axis), np.float32)
+    g = Builder.of(x)
+    return g.cast(g.size(x, axis), np.float32)
 
 
 def _indices_along(x: Value, axis: int) -> Value:
-    g = x.builder
+    g = Builder.of(x)
     return g.Range(0, g.reshape(g.size(x, axis), []), 1)
