@@ -3,14 +3,8 @@
 import onnx_ir as ir
 
 from offchip.graph.builder import Builder
-from offchip.graph.rewrites.rules import (
-    attribute,
-    attributes,
-    operands,
-    producer,
-    rule,
-    sole_producer,
-)
+from offchip.graph.nodes import attribute, attributes, operands, producer, sole_producer
+from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
 
 

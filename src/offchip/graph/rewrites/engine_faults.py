@@ -4,7 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from offchip.graph.builder import Builder
-from offchip.graph.rewrites.rules import attribute, attributes, operands, producer, rule
+from offchip.graph.nodes import attribute, attributes, operands, producer
+from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
 
 

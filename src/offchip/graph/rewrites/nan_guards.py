@@ -4,7 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from offchip.graph.builder import Builder
-from offchip.graph.rewrites.rules import operands, producer, result, rule
+from offchip.graph.nodes import operands, producer, result
+from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import SMALL, Value
 
 

@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from offchip.graph.builder import Builder
-from offchip.graph.rewrites.rules import operands, producer, rule, scalar
+from offchip.graph.nodes import operands, producer, scalar
+from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
 
 

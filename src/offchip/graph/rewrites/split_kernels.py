@@ -5,7 +5,8 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from offchip.graph.builder import Builder
-from offchip.graph.rewrites.rules import attribute, operands, result, rule, sole_producer
+from offchip.graph.nodes import attribute, operands, result, sole_producer
+from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
 
 

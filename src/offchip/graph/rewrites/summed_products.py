@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from offchip.graph.builder import Builder
-from offchip.graph.rewrites.rules import operands, result, rule, sole_producer
+from offchip.graph.nodes import operands, result, sole_producer
+from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
 
 

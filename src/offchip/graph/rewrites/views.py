@@ -7,7 +7,8 @@ from itertools import pairwise
 import onnx_ir as ir
 
 from offchip.graph.builder import Builder
-from offchip.graph.rewrites.rules import attribute, operands, producer, result, rule
+from offchip.graph.nodes import attribute, operands, producer, result
+from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
 
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")

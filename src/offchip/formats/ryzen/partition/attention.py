@@ -17,7 +17,7 @@ from offchip.formats.ryzen.partition.editor import (
 )
 from offchip.formats.ryzen.partition.kernel import Constant, Kernel, kernel_of
 from offchip.formats.ryzen.partition.views import lineage, same_bytes
-from offchip.graph.rewrites.rules import attribute, operands, producer, result, sole_producer
+from offchip.graph.nodes import attribute, operands, producer, result, sole_producer
 from offchip.graph.value import Value
 
 _SWAP_HEADS = [0, 2, 1, 3]

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from offchip.formats.ryzen.partition.editor import Editor
 from offchip.formats.ryzen.partition.tidy import replace_with_slices
 from offchip.graph.builder import subgraphs
-from offchip.graph.rewrites.rules import attribute, attributes, operands, result
+from offchip.graph.nodes import attribute, attributes, operands, result
 from offchip.graph.value import Value
 from offchip.spec import Array
 

@@ -13,7 +13,7 @@ from offchip.formats.ryzen.partition.kernel import Kernel, kernel_of
 from offchip.formats.ryzen.partition.rows import Rows
 from offchip.formats.ryzen.partition.views import RESHAPES, permuted
 from offchip.graph.builder import Builder, detach, is_unused, origin_of
-from offchip.graph.rewrites.rules import attribute, operands, result
+from offchip.graph.nodes import attribute, operands, result
 from offchip.graph.value import Value
 from offchip.spec import Array
 

@@ -34,7 +34,7 @@ from offchip.formats.ryzen.partition.kernel import (
 from offchip.formats.ryzen.partition.pointwise import token_run
 from offchip.formats.ryzen.partition.views import RESHAPES, channels_last, lineage
 from offchip.graph.builder import origin_of
-from offchip.graph.rewrites.rules import attribute, operands, producer, result, sole_producer
+from offchip.graph.nodes import attribute, operands, producer, result, sole_producer
 from offchip.graph.value import Value
 from offchip.graph.weight import Weight
 from offchip.spec import Array

@@ -8,7 +8,7 @@ from offchip.formats.ryzen.partition.editor import Editor, rule
 from offchip.formats.ryzen.partition.kernel import kernel_of
 from offchip.formats.ryzen.partition.views import MOVES, same_bytes
 from offchip.graph.builder import subgraphs
-from offchip.graph.rewrites.rules import attribute, operands, result
+from offchip.graph.nodes import attribute, operands, result
 from offchip.graph.value import Value
 
 

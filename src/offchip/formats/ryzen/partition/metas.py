@@ -23,7 +23,7 @@ from offchip.formats.ryzen.meta import (
 )
 from offchip.formats.ryzen.partition.kernel import Constant, Kernel, kernel_of
 from offchip.formats.ryzen.partition.rows import Rows
-from offchip.graph.rewrites.rules import operands, result
+from offchip.graph.nodes import operands, result
 from offchip.graph.value import Value
 
 

@@ -19,7 +19,7 @@ from offchip.formats.ryzen.partition.editor import (
 )
 from offchip.formats.ryzen.partition.kernel import Constant, Kernel
 from offchip.formats.ryzen.partition.views import channels_last
-from offchip.graph.rewrites.rules import attribute, operands, producer, result
+from offchip.graph.nodes import attribute, operands, producer, result
 from offchip.graph.value import Value
 from offchip.spec import Array
 

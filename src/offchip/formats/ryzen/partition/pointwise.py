@@ -29,7 +29,7 @@ from offchip.formats.ryzen.partition.views import (
     same_bytes,
     users,
 )
-from offchip.graph.rewrites.rules import attribute, attributes, operands, result
+from offchip.graph.nodes import attribute, attributes, operands, result
 from offchip.graph.value import Value
 
 _DUMMY, _SMALL_DUMMY = 128, 64

@@ -16,7 +16,7 @@ import onnx_ir as ir
 from offchip.errors import InputError
 from offchip.formats.ryzen.meta import Dim, Row, resolved
 from offchip.graph.builder import Builder, origin_of, subgraphs
-from offchip.graph.rewrites.rules import attributes
+from offchip.graph.nodes import attributes
 from offchip.graph.value import Value
 
 _LARGEST_STRIDE = 64  # for naming a size as floor(h/n)

@@ -14,7 +14,7 @@ from offchip.formats.ryzen.bfp import BLOCK
 from offchip.formats.ryzen.meta import Dim
 from offchip.formats.ryzen.partition.editor import Editor, name_of
 from offchip.formats.ryzen.partition.kernel import Constant, Kernel, kernel_of
-from offchip.graph.rewrites.rules import operands, result
+from offchip.graph.nodes import operands, result
 from offchip.graph.value import Value
 
 _DUMMY = 64

@@ -19,7 +19,7 @@ from offchip.formats.ryzen.partition.editor import (
 )
 from offchip.formats.ryzen.symbols import Symbols
 from offchip.graph.builder import origin_of
-from offchip.graph.rewrites.rules import attribute, operands, producer, result
+from offchip.graph.nodes import attribute, operands, producer, result
 from offchip.graph.value import Value
 from offchip.spec import Array
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from offchip.formats.ryzen.meta import Dim
 from offchip.formats.ryzen.partition.rows import Rows
-from offchip.graph.rewrites.rules import attribute, operands, producer, result
+from offchip.graph.nodes import attribute, operands, producer, result
 from offchip.graph.value import Value
 
 RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")

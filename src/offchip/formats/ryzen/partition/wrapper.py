@@ -11,7 +11,7 @@ from offchip.formats.ryzen.offload import usual_reason
 from offchip.formats.ryzen.partition.editor import Editor, explain, name_of
 from offchip.formats.ryzen.partition.kernel import kernel_of
 from offchip.formats.ryzen.partition.metas import Group
-from offchip.graph.rewrites.rules import operands, result
+from offchip.graph.nodes import operands, result
 from offchip.graph.value import Value
 
 _FIRMWARE = "stx_SD_unified_fastpm_2x4x4"

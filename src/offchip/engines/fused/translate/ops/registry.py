@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from offchip.engines.fused.schedule.steps import Schedule, Unfit
 from offchip.engines.fused.schedule.tensors import DType, Tensor
-from offchip.graph.rewrites.rules import attribute, operands, result
+from offchip.graph.nodes import attribute, operands, result
 from offchip.graph.sizes import Shape, Size
 from offchip.graph.weight import Weight
 from offchip.spec import Array
