@@ -1,6 +1,9 @@
 """Sizes past which a model is refused before anything is allocated for it."""
 
 NESTING = 64  # levels of types, literals and blocks
+# Protobuf reads 100 levels of messages. A branch or a loop takes three, and a rewrite may add one.
+CONTROL_NESTING = 30
+PROTOBUF_NESTING = 100
 RANK = 32
 TEXT_BYTES = 256 * 2**20  # a model.mil or a JSON file
 UNZIPPED_BYTES = 32 * 2**30

@@ -41,6 +41,7 @@ class Builder:
         self.states = 0  # how many of the last inputs, and of the last outputs, are states
         self._before: ir.Node | None = None
         self._inserted: list[ir.Node] = []
+        self._open_subgraphs = 0
         self._deferred: dict[tuple[object, ...], Value] = {}
         self._serial = itertools.count()
 
@@ -162,8 +163,17 @@ class Builder:
     @contextmanager
     def subgraph(self, inputs: Sequence[Value] = ()) -> Iterator[ir.Graph]:
         """Within the block, nodes and outputs go to a new graph, for `If`, `Loop` or `Scan`."""
-        with self._placed(ir.Graph(inputs, [], nodes=[], name=self._name("block")), None):
-            yield self.graph
+        if self._open_subgraphs == limits.CONTROL_NESTING:
+            raise NotImplementedError(
+                f"branches and loops that are nested more than {limits.CONTROL_NESTING} deep,"
+                " as an ONNX file cannot hold them"
+            )
+        self._open_subgraphs += 1
+        try:
+            with self._placed(ir.Graph(inputs, [], nodes=[], name=self._name("block")), None):
+                yield self.graph
+        finally:
+            self._open_subgraphs -= 1
 
     @contextmanager
     def replacing(self, node: ir.Node) -> Iterator[list[ir.Node]]:

@@ -39,9 +39,13 @@ def decode(kind: str, data: bytes, origin: str) -> Message:
     """Parse a message of Model.proto: a "Model" or a "ModelDescription"."""
     from google.protobuf.message import DecodeError
 
+    from offchip.base.nesting import refuse_deep_nesting
+
+    message = getattr(schema("Model"), kind)
     try:
-        return getattr(schema("Model"), kind).FromString(data)
+        return message.FromString(data)
     except (DecodeError, UnicodeDecodeError):
+        refuse_deep_nesting(data, message.DESCRIPTOR, origin)
         raise ModelError(
             f"{origin} does not parse as a Core ML protobuf. It is truncated or damaged, or is"
             " another sort of file.",

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from offchip.base import limits
+from offchip.base.nesting import refuse_deep_nesting
 from offchip.base.storage import Folder, confined, reading
 from offchip.errors import ModelError, UnsupportedError
 from offchip.graph.weight import Weight
@@ -100,6 +101,7 @@ def read(path: Path) -> OnnxFile:
     try:
         proto = onnx.ModelProto.FromString(data)
     except (DecodeError, ValueError):
+        refuse_deep_nesting(data, onnx.ModelProto.DESCRIPTOR, path)
         proto = onnx.ModelProto()
     if not proto.graph.output or not all(isinstance(name, str) for name in _names(proto)):
         raise ModelError(
