@@ -18,6 +18,7 @@ from offchip.spec import working_dtype
 # None from one of these means that the op's own definition serves.
 Special = Callable[[FileNode], list[Typed] | None]
 SPECIAL: dict[str, Special] = {}
+_INT32_MAX = 2**31 - 1
 
 
 def special(*op_types: str) -> Callable[[Special], Special]:
@@ -131,6 +132,30 @@ def range_(node: FileNode) -> list[Typed]:
     bounds = [node.operand(index).value for index in range(3)]
     scalars = (x if x.static_shape == () else node.g.reshape(x, []) for x in bounds)
     return [Typed(node.g.Range(*scalars), node.operand(0).declared)]
+
+
+@special("Slice")
+def slice_(node: FileNode) -> list[Typed]:
+    """Backwards, ONNX Runtime reads an end of INT_MAX as "to the front", against the standard."""
+    g, steps = node.g, node.optional(4)
+    if steps is None or (steps.value.known is not None and (steps.value.known > 0).all()):
+        return copied(node)
+    ends, declared = node.operand(2)
+    harmless = g.Where(g.Less(steps.value, 0), g.Min(ends, _INT32_MAX - 1), ends)
+    node.inputs[2] = Typed(harmless, declared)
+    return copied(node)
+
+
+@special("STFT")
+def stft(node: FileNode) -> list[Typed]:
+    """Exporters leave out the last axis of a real signal, and ONNX Runtime lets them."""
+    g, (signal, declared) = node.g, node.operand(0)
+    if signal.shape is None:
+        node.inputs[0] = Typed(g.Reshape(signal, [0, 0, -1]), declared)
+    elif signal.rank == 2:
+        node.inputs[0] = Typed(g.Unsqueeze(signal, [2]), declared)
+    node.attributes.setdefault("onesided", 1)  # ONNX's inference of shapes has another default
+    return copied(node)
 
 
 @special("Softmax", "LogSoftmax", "Hardmax")

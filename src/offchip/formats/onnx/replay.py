@@ -26,6 +26,7 @@ from offchip.spec import Precision, working_dtype
 
 _STANDARD = ("", "ai.onnx")
 _WITHOUT_TENSORS = ("Optional", "OptionalGetElement", "OptionalHasElement", "SequenceMap")
+_Option = onnx.defs.OpSchema.FormalParameterOption
 _MOST_NODES = 2_000_000  # functions that call functions can multiply without end
 
 
@@ -114,6 +115,8 @@ class Scope:
 
     def _run_nodes(self, protos: Iterable[onnx.NodeProto]) -> None:
         for proto in protos:
+            if not any(proto.output):  # nothing can read it
+                continue
             origin = self.origin or Origin(proto.op_type, proto.name or "".join(proto.output[:1]))
             self.g.origin = origin
             try:
@@ -222,7 +225,14 @@ _FAULTS = (
 
 
 def _result_count(node: onnx.NodeProto) -> int:
-    return max((index + 1 for index, name in enumerate(node.output) if name), default=0)
+    """Unnamed results at the end are left out, but for those that the op cannot do without."""
+    named = max(index + 1 for index, name in enumerate(node.output) if name)
+    if named == len(node.output) or node.domain not in _STANDARD or not onnx.defs.has(node.op_type):
+        return named
+    declared = onnx.defs.get_schema(node.op_type).outputs
+    if declared[-1].option == _Option.Variadic:
+        return len(node.output)
+    return max(named, sum(y.option == _Option.Single for y in declared))
 
 
 def _type_proto(x: Typed | None) -> onnx.TypeProto:
