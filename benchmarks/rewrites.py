@@ -49,7 +49,7 @@ def main():
     rules = [*rewrites.GENERAL, *rewrites.FOR_CPU]
     trials = {rule.apply.__name__: [rule] for rule in rules} | {"all": rules}
     tuned = load_without(args.model, [])
-    feed = made_up(tuned._interface, shapes, 0)
+    feed = made_up(tuned._loaded.interface, shapes, 0)
     tuned.predict(feed)
     for name in args.rules or trials:
         without = load_without(args.model, trials[name])

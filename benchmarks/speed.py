@@ -33,7 +33,7 @@ from PIL import Image
 import offchip
 from offchip.engines.fused.codegen.emit import Function, Variable
 from offchip.engines.fused.targets import native
-from offchip.formats.table import open_source
+from offchip.formats.table import format_of
 from offchip.graph.flops import count_flops
 
 TOOLS = Path(__file__).resolve().parents[2] / "shared" / "tools"
@@ -98,7 +98,7 @@ def contest(name, work, peak):
 def lengths(work):
     bundle = reference.build("supertonic", work)
     model = offchip.load(bundle, engine="fused", threads=THREADS, cache=False)
-    source = open_source(bundle, None, False)
+    source = format_of(bundle).open()
     model.predict(reference.sample_inputs("supertonic"))
     ratios = []
     for n in range(49, 250, 14):

@@ -14,9 +14,8 @@ import offchip
 from offchip.checks.literal import whole_feed
 from offchip.checks.trace import trace
 from offchip.cli.bench import _peak_memory
-from offchip.formats.table import open_source
+from offchip.formats.table import find, format_of
 from offchip.inputs.made_up import made_up
-from offchip.locate.paths import locate
 
 
 def timed(function, *arguments):
@@ -26,7 +25,7 @@ def timed(function, *arguments):
 
 
 def main(path: Path) -> None:
-    source = open_source(path)
+    source = format_of(path).open()
     inputs = made_up(source.interface)
     # First, so that the process's peak is the trace's.
     traced, tracing = timed(lambda: trace(source, "declared", whole_feed(source.interface, inputs)))
@@ -40,4 +39,4 @@ def main(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(locate(sys.argv[1]))
+    main(find(sys.argv[1]))

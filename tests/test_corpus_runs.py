@@ -54,6 +54,6 @@ def test_dtlns_loops_export_as_valid_onnx(corpus, tmp_path):
 @pytest.mark.parametrize("name", WEIGHTLESS)
 def test_a_weightless_graph_runs_on_random_weights(corpus, name):
     model = offchip.load(corpus / name, random_weights=True, cache=False)
-    outputs = model.predict(made_up(model._interface))
+    outputs = model.predict(made_up(model._loaded.interface))
     assert list(outputs) == list(model.outputs)
     assert [name for name, y in outputs.items() if not np.isfinite(y).all()] == []

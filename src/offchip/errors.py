@@ -87,6 +87,10 @@ class ModelWarning(UserWarning):
     """What a model's results rest on, such as random weights or a guessed layout."""
 
 
+class EngineWarning(UserWarning):
+    """The model runs, but not on the engine or the provider that it should."""
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that text from a model cannot drive a terminal."""
     if text.isprintable():

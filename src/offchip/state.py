@@ -21,10 +21,7 @@ class State:
 
     def __init__(self, specs: Mapping[str, Spec], rounds: bool) -> None:
         self._specs, self._rounds = dict(specs), rounds
-        self._arrays = {
-            name: np.zeros(usual_shape(spec), working_dtype(spec.dtype))
-            for name, spec in specs.items()
-        }
+        self._arrays = {name: zero_state(spec) for name, spec in specs.items()}
         self._lock = threading.Lock()
 
     def read(self, name: str) -> Array:
@@ -41,22 +38,6 @@ class State:
         with self._lock, np.errstate(over="ignore"):
             stored = array.astype(spec.dtype) if self._rounds else array
             self._arrays[name] = np.array(stored, array.dtype)
-
-    def _run(self, engine: Engine, feed: Sequence[Array], specs: Mapping[str, Spec]) -> list[Array]:
-        """Run a model that has the states `specs`, keep their new values, and return the rest."""
-        for name, spec in specs.items():
-            own = self._specs.get(name)
-            if own is None or (own.dtype, own.shape) != (spec.dtype, spec.shape):
-                raise InputError(
-                    f"this state is another model's: it has no {name!r} of {spec.dtype}"
-                    f" {show_shape(spec.shape)}.",
-                    remedy="Make one with make_state().",
-                )
-        with self._lock:
-            results = engine.run([*feed, *(self._arrays[name] for name in specs)])
-            count = len(results) - len(specs)
-            self._arrays.update(zip(specs, results[count:], strict=True))
-        return results[:count]
 
     def _spec(self, name: str) -> Spec:
         if name not in self._specs:
@@ -77,3 +58,26 @@ class State:
 
     def __repr__(self) -> str:
         return f"<offchip.State {list(self._specs)}>"
+
+
+def zero_state(spec: Spec) -> Array:
+    return np.zeros(usual_shape(spec), working_dtype(spec.dtype))
+
+
+def run_with_state(
+    engine: Engine, feed: Sequence[Array], state: State, specs: Mapping[str, Spec]
+) -> list[Array]:
+    """Run a model that has the states `specs`, keep their new values, and return the rest."""
+    for name, spec in specs.items():
+        own = state._specs.get(name)
+        if own is None or (own.dtype, own.shape) != (spec.dtype, spec.shape):
+            raise InputError(
+                f"this state is another model's: it has no {name!r} of {spec.dtype}"
+                f" {show_shape(spec.shape)}.",
+                remedy="Make one with make_state().",
+            )
+    with state._lock:
+        results = engine.run([*feed, *(state._arrays[name] for name in specs)])
+        count = len(results) - len(specs)
+        state._arrays.update(zip(specs, results[count:], strict=True))
+    return results[:count]

@@ -6,7 +6,7 @@ from mil import literal
 
 from offchip.checks.divergence import paired
 from offchip.checks.trace import trace
-from offchip.formats.table import open_source
+from offchip.formats.table import format_of
 
 H, F, I = (f"tensor<{dtype}, [4]>" for dtype in ("fp16", "fp32", "int32"))  # noqa: E741
 ONE, ONES = "fp16(0x1p+0)", literal(np.ones(4))
@@ -168,7 +168,7 @@ def test_overflow_in_a_state(faults, tmp_path):
 def test_trace_against_numpy(bundle, shape):
     kind = f"tensor<fp16, {list(shape)}>"
     ops = f"{kind} a = identity(x = x)", f"{kind} unused = log(x = a)", f"{kind} y = exp(x = a)"
-    source = open_source(bundle(f"{kind} x", *ops))
+    source = format_of(bundle(f"{kind} x", *ops)).open()
     x = np.random.default_rng(0).normal(size=shape).astype(np.float16).astype(np.float32)
     declared, wide = (trace(source, precision, {"x": x}) for precision in ("declared", "float32"))
     pairs = {pair.actual.origin.name: pair for pair in paired(declared, wide)}
@@ -182,9 +182,9 @@ def test_trace_against_numpy(bundle, shape):
 
 
 def test_one_wrong_element_shows_in_a_large_tensor(bundle):
-    source = open_source(
+    source = format_of(
         bundle("tensor<fp32, [500000]> x", "tensor<fp32, [500000]> y = relu(x = x)")
-    )
+    ).open()
     x = np.ones(500_000, np.float32)
     wrong = x.copy()
     wrong[123_457] = 1000

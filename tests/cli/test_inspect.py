@@ -117,7 +117,7 @@ def test_functions(cli, corpus):
 def test_text_from_a_model_stays_text(cli, echo, monkeypatch):
     path = echo([1])
     model = replace(read(path), metadata={"author": "[bold]\x1b[2J\u202e"})
-    monkeypatch.setattr("offchip.cli.inspect.coreml.read", lambda _: model)
+    monkeypatch.setattr("offchip.formats.coreml.read.read", lambda *_: model)
     assert r"[bold]\x1b[2J\u202e" in cli("inspect", path).out
 
 

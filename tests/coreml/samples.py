@@ -8,7 +8,7 @@ import pytest
 
 from offchip.errors import ModelError
 from offchip.formats.coreml.read import read
-from offchip.locate.paths import locate
+from offchip.formats.table import find
 
 LFS_POINTER = (
     b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 882304\n"
@@ -77,7 +77,7 @@ def link(path, target):
 
 
 def opened(path):
-    return read(locate(path))
+    return read(find(path))
 
 
 def stored_weight(path):

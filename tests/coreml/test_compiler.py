@@ -46,7 +46,7 @@ def test_loops_and_lists_round_trip(corpus, tmp_path):
     (package,) = corpus.glob("dtln-aec-128/*.mlpackage")
     compile_model(package, tmp_path)
     original, compiled = offchip.load(package), offchip.load(tmp_path)
-    inputs = made_up(original._interface)
+    inputs = made_up(original._loaded.interface)
     np.testing.assert_equal(compiled.predict(inputs), original.predict(inputs))
 
 

@@ -10,7 +10,7 @@ import pytest
 from coreml.samples import bundle_files, link, opened, program, refusal, write, zipped
 
 from offchip.errors import InputError
-from offchip.locate.paths import format_of, locate
+from offchip.formats.table import find, format_of
 
 PACKAGE = {"Manifest.json": "{}", "Data/com.apple.CoreML/model.mlmodel": "x"}
 
@@ -20,7 +20,7 @@ def test_spellings_of_a_path(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("USERPROFILE", str(tmp_path))
     for path in bundle, f"{bundle}/", "~/mes modèles/no suffix", bundle / "model.mil", tmp_path:
-        assert locate(path) == bundle
+        assert find(path) == bundle
 
 
 @pytest.mark.parametrize(
@@ -36,34 +36,34 @@ def test_spellings_of_a_path(tmp_path, monkeypatch):
 def test_a_folder_that_holds_one_model(files, expected, tmp_path):
     clutter = ["README.txt", "Manifest.json", "__MACOSX/M/model.mil", "._a.mlmodel", "b.zip"]
     write(tmp_path, files | dict.fromkeys(clutter, "something"))
-    assert locate(tmp_path) == tmp_path / expected
+    assert find(tmp_path) == tmp_path / expected
 
 
 def test_a_folder_with_several_models_or_none(tmp_path):
-    assert "holds no model" in refusal(locate, tmp_path)
+    assert "holds no model" in refusal(find, tmp_path)
     write(tmp_path, bundle_files("A.mlmodelc/"))
     zipped(tmp_path / "B.zip", bundle_files())
-    first, *others = refusal(locate, tmp_path).splitlines()
+    first, *others = refusal(find, tmp_path).splitlines()
     assert first.endswith("holds 2 models. Name one:")
     assert [Path(line).name for line in others] == ["A.mlmodelc", "B.zip"]
 
 
 def test_a_link_to_its_own_folder_does_not_multiply_the_model(tmp_path):
     link(write(tmp_path, bundle_files("M/")) / "again", tmp_path)
-    assert locate(tmp_path) == tmp_path / "M"
+    assert find(tmp_path) == tmp_path / "M"
 
 
 def test_paths_that_name_nothing(tmp_path):
     write(tmp_path, {"Encoder.mlmodelc/weights/weight.bin": ""})
-    assert "Did you mean 'Encoder.mlmodelc'?" in refusal(locate, tmp_path / "Encoder.mlmodel")
-    assert "model.mil is missing" in refusal(locate, tmp_path / "Encoder.mlmodelc")
-    assert "does not exist" in refusal(locate, "~no such user/\0")
-    assert "x" * 5000 in refusal(locate, "x" * 5000)
-    assert "is empty" in refusal(locate, "", kind=InputError)
-    assert "not by a NoneType" in refusal(locate, None, kind=InputError)
-    assert "use hf://" in refusal(locate, "https://example.invalid/m", kind=InputError)
+    assert "Did you mean 'Encoder.mlmodelc'?" in refusal(find, tmp_path / "Encoder.mlmodel")
+    assert "model.mil is missing" in refusal(find, tmp_path / "Encoder.mlmodelc")
+    assert "does not exist" in refusal(find, "~no such user/\0")
+    assert "x" * 5000 in refusal(find, "x" * 5000)
+    assert "is empty" in refusal(find, "", kind=InputError)
+    assert "not by a NoneType" in refusal(find, None, kind=InputError)
+    assert "use hf://" in refusal(find, "https://example.invalid/m", kind=InputError)
     link(tmp_path / "gone", tmp_path / "nowhere")
-    assert "broken symbolic link" in refusal(locate, tmp_path / "gone")
+    assert "broken symbolic link" in refusal(find, tmp_path / "gone")
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
@@ -75,7 +75,7 @@ def test_a_pipe_is_refused_without_blocking(tmp_path):
 
 def test_locating_imports_nothing_heavy(tmp_path):
     script = (
-        "import sys; from offchip.locate.paths import locate; locate(sys.argv[1]);"
+        "import sys; from offchip.formats.table import find; find(sys.argv[1]);"
         "print({'onnx', 'google.protobuf', 'coremltools', 'huggingface_hub'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, write(tmp_path, bundle_files())]
@@ -129,7 +129,7 @@ def hub(tmp_path, monkeypatch):
     ],
 )
 def test_only_the_named_model_is_downloaded(address, bundle, revision, hub):
-    assert locate(address) == hub.cache / bundle
+    assert find(address) == hub.cache / bundle
     assert hub.downloaded() == set(bundle_files(f"{bundle}/"))
     assert hub.revision == revision
 
@@ -143,7 +143,7 @@ def test_only_the_named_model_is_downloaded(address, bundle, revision, hub):
     ],
 )
 def test_a_hub_path_that_is_not_one_model(address, cause, hub):
-    assert cause in refusal(locate, address)
+    assert cause in refusal(find, address)
     assert hub.downloaded() == set()
 
 
@@ -162,7 +162,7 @@ def test_hub_failures(error, cause, hub):
 
     kind = getattr(errors, error)
     hub.failure = kind.__new__(kind)  # the constructor wants an HTTP response
-    assert cause in refusal(locate, "hf://owner/repo@next/A.mlmodelc")
+    assert cause in refusal(find, "hf://owner/repo@next/A.mlmodelc")
 
 
 def test_the_real_client_serves_its_cache_when_offline(tmp_path, monkeypatch):
@@ -172,16 +172,16 @@ def test_the_real_client_serves_its_cache_when_offline(tmp_path, monkeypatch):
     commit = "a" * 40
     files = bundle_files(f"snapshots/{commit}/M.mlmodelc/") | {"refs/main": commit}
     bundle = write(tmp_path / "models--owner--repo", files) / "snapshots" / commit / "M.mlmodelc"
-    assert locate("hf://owner/repo/M.mlmodelc").samefile(bundle)
-    assert locate("hf://owner/repo").samefile(bundle)
-    assert "cannot be reached" in refusal(locate, "hf://owner/other/M.mlmodelc")
+    assert find("hf://owner/repo/M.mlmodelc").samefile(bundle)
+    assert find("hf://owner/repo").samefile(bundle)
+    assert "cannot be reached" in refusal(find, "hf://owner/other/M.mlmodelc")
 
 
 def test_bad_hub_addresses_and_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     for address in "hf://", "hf://owner", "hf://owner/repo/../x":
-        assert "not of the form" in refusal(locate, address, kind=InputError)
-    assert "offchip[hub]" in refusal(locate, "hf://owner/repo/M.mlmodelc", kind=InputError)
+        assert "not of the form" in refusal(find, address, kind=InputError)
+    assert "offchip[hub]" in refusal(find, "hf://owner/repo/M.mlmodelc", kind=InputError)
 
 
 @pytest.mark.parametrize("address", ["hf://owner/repo", "hf://owner/repo/A.mlmodelc"])
@@ -192,7 +192,7 @@ def test_a_refusal_is_not_called_a_lost_connection(address, status, cause, hub):
     hub.failure = errors.LocalEntryNotFoundError("not in the cache")
     hub.failure.__cause__ = OSError()
     hub.failure.__cause__.response = SimpleNamespace(status_code=status)
-    assert cause in refusal(locate, address)
+    assert cause in refusal(find, address)
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.json", "model.txt", "model"])
@@ -200,16 +200,16 @@ def test_a_file_is_known_by_its_content_whatever_its_name(name, corpus, tmp_path
     package = next(corpus.glob("**/Data/com.apple.CoreML/model.mlmodel"))
     graph = onnx.helper.make_graph([], "empty", [], [])
     contents = [
-        ("coreml", program().encode("utf-16")),
-        ("coreml", package.read_bytes()),
-        ("coreml", zipped(tmp_path / "bundle.zip", bundle_files()).read_bytes()),
-        ("onnx", onnx.helper.make_model(graph, doc_string="x" * 10_000).SerializeToString()),
-        ("meta", b'{"dd_meta_major_version": 1}'),
-        ("report", b"DynamicDispatch Offload - not offloaded"),
+        ("CoreML", program().encode("utf-16")),
+        ("CoreML", package.read_bytes()),
+        ("CoreML", zipped(tmp_path / "bundle.zip", bundle_files()).read_bytes()),
+        ("Onnx", onnx.helper.make_model(graph, doc_string="x" * 10_000).SerializeToString()),
+        ("Meta", b'{"dd_meta_major_version": 1}'),
+        ("OffloadReport", b"DynamicDispatch Offload - not offloaded"),
     ]
     for kind, content in contents:
         (tmp_path / name).write_bytes(content)
-        assert format_of(tmp_path / name) == kind
+        assert type(format_of(tmp_path / name)).__name__ == kind
 
 
 def test_a_file_that_is_no_program_is_not_quoted(tmp_path):

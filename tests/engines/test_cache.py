@@ -49,7 +49,7 @@ def bundle(tmp_path):
 
 def outcome(path, **options):
     model = offchip.load(path, **options)
-    return set(model.predict(X)["y"].tolist()), model._from_cache
+    return set(model.predict(X)["y"].tolist()), model._loaded.from_cache
 
 
 def test_second_load_comes_from_the_cache(bundle):

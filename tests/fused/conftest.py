@@ -35,7 +35,7 @@ class Graphs:
         model, folder = self.model(body, inputs, dims), self.folders.mktemp("fused")
         Builder.of(model).states = states
         compile_model(model, folder, native.host(), {}, fast)
-        return FusedEngine(folder, threads, None)
+        return FusedEngine(folder, threads)
 
     def reference(self, body, inputs, dims=None):
         options = onnxruntime.SessionOptions()

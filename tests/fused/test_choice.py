@@ -33,9 +33,9 @@ def bundle(tmp_path):
 
 def test_auto_compiles_only_what_is_large(bundle, normal):
     small = offchip.load(bundle(SUM))
-    assert small._engine.name == "onnxruntime" and "too small" in small._engine_reason
+    assert small._loaded.engine.name == "onnxruntime" and "too small" in small._loaded.engine_reason
     large, x = offchip.load(bundle(LARGE)), normal(400, 400)
-    assert large._engine.name == "fused"
+    assert large._loaded.engine.name == "fused"
     np.testing.assert_allclose(
         pickle.loads(pickle.dumps(large)).predict({"x": x})["p"], x @ x, atol=2e-4
     )
@@ -44,7 +44,9 @@ def test_auto_compiles_only_what_is_large(bundle, normal):
 def test_an_op_that_it_lacks(bundle):
     path = bundle(program(f"{SQUARE} x", f"{PRODUCT} tensor<int32, [?, 2]> y = non_zero(x = p);"))
     model = offchip.load(path)
-    assert model._engine.name == "onnxruntime" and "non_zero 'y'" in model._engine_reason
+    assert (
+        model._loaded.engine.name == "onnxruntime" and "non_zero 'y'" in model._loaded.engine_reason
+    )
     with pytest.raises(UnsupportedError, match=r"fused engine cannot run NonZero .*non_zero 'y'"):
         offchip.load(path, engine="fused")
 
@@ -54,7 +56,7 @@ def test_a_host_that_cannot_run_generated_code(bundle, monkeypatch):
     for name in ("_llvm", "_detected"):
         monkeypatch.setattr(native, name, getattr(native, name).__wrapped__)
     model = offchip.load(bundle(LARGE))
-    assert model._engine.name == "onnxruntime" and "llvmlite" in model._engine_reason
+    assert model._loaded.engine.name == "onnxruntime" and "llvmlite" in model._loaded.engine_reason
     with pytest.raises(UnsupportedError, match="llvmlite"):
         offchip.load(bundle(LARGE), engine="fused")
 
@@ -63,7 +65,7 @@ def test_a_host_that_cannot_run_generated_code(bundle, monkeypatch):
 def test_sizes_that_the_code_assumed_away_still_work(bundle, normal, monkeypatch, engine):
     monkeypatch.setattr("offchip.loading.choice._LEAST_WEIGHTS", 0)
     model = offchip.load(bundle(SUM), engine=engine)
-    assert model._engine.name == "fused"
+    assert model._loaded.engine.name == "fused"
     for m, n in [(5, 5), (5, 1), (1, 3), (1, 1)]:
         a, b = normal(2, m), normal(2, n)
         np.testing.assert_array_equal(model.predict({"a": a, "b": b})["y"], a + b)
@@ -85,7 +87,7 @@ def test_a_cached_start_imports_no_compiler(bundle):
         "import sys, numpy, offchip\n"
         "model = offchip.load(sys.argv[1])\n"
         "assert model.predict({'x': numpy.ones((400, 400))})['p'].min() == 400\n"
-        "assert model._from_cache and model._engine.name == 'fused'\n"
+        "assert model._loaded.from_cache and model._loaded.engine.name == 'fused'\n"
         "assert not {'onnx', 'onnx_ir', 'ml_dtypes', 'coremltools'} & set(sys.modules)"
     )
     offchip.load(path := bundle(LARGE))
@@ -97,7 +99,7 @@ def test_code_is_cached_for_each_processor(bundle, monkeypatch):
         pytest.skip("needs a second target that can run here")
     offchip.load(path := bundle(LARGE))
     monkeypatch.setenv("_OFFCHIP_AVX2", "1")
-    assert [offchip.load(path)._from_cache for _ in range(2)] == [False, True]
+    assert [offchip.load(path)._loaded.from_cache for _ in range(2)] == [False, True]
 
 
 def test_a_stream_overwrites_only_its_own_arrays(bundle):
@@ -111,16 +113,16 @@ def test_a_stream_overwrites_only_its_own_arrays(bundle):
     stream = offchip.load(bundle(text), engine="fused").stream({"total_out": "total"})
     start = np.float32([5, 0, 0, 0])
     first = stream.step({"at": [1], "total": start})["y"]
-    carried = stream._carried["total"]
+    carried = stream._stepper.carried["total"]
     with pytest.raises(InputError):
         stream.step({"at": [4]})
     assert stream.step({"at": [1]})["y"].tolist() == [10, 4, 0, 0]
-    assert np.shares_memory(stream._carried["total"], carried)
+    assert np.shares_memory(stream._stepper.carried["total"], carried)
     assert (start.tolist(), first.tolist()) == ([5, 0, 0, 0], [10, 2, 0, 0])
 
 
 def test_the_profile_names_source_ops(bundle, normal):
-    (cost,) = offchip.load(bundle(LARGE))._profile({"x": normal(400, 400)}, 2)
+    (cost,) = offchip.load(bundle(LARGE))._loaded.profile({"x": normal(400, 400)}, 2)
     assert cost.origin[:2] == ("matmul", "p") and cost.seconds > 0
 
 

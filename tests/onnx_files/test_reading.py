@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 import offchip
 from offchip.errors import ModelError, UnsupportedError
-from offchip.formats.table import open_source
+from offchip.formats.table import format_of
 from offchip.graph.builder import origin_of
 
 X = np.random.default_rng(0).normal(size=(2, 4, 6)).astype(np.float32)
@@ -134,7 +134,7 @@ def test_dequantised_weights_do_not_quantise_the_activations(saved):
 
 
 def test_a_graph_has_shapes_and_origins_and_has_read_no_weights(external):
-    graph = open_source(external).lower("fast").graph
+    graph = format_of(external).open().lower("fast").graph
     (external.parent / "weights.bin").write_bytes((WEIGHT + 1).tobytes())
     assert (origin_of(graph[0]), graph[0].outputs[0].dims) == (("MatMul", "y", None), (2, 4, 300))
     np.testing.assert_array_equal(graph[0].inputs[1].weight.numpy(), WEIGHT + 1)
@@ -172,7 +172,7 @@ def test_missing_external_data_is_inspected_and_may_be_stood_in_for(external, cl
     facts = cli.json("inspect", external)
     assert (facts["format"], facts["missing_files"]) == ("ONNX", ["weights.bin"])
     assert facts["flops"]["total"] == 2 * 8 * 6 * 300
-    assert "random" in offchip.load(external, random_weights=True)._notes[0]
+    assert "random" in offchip.load(external, random_weights=True)._loaded.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,7 @@ def test_damaged_files_never_end_in_a_traceback(saved):
     for position in range(len(data)):
         path.write_bytes(data[:position] + rng.bytes(1) + data[position + 1 :])
         try:
-            open_source(path).lower("declared")
+            format_of(path).open().lower("declared")
         except offchip.OffchipError:
             refused += 1
     assert refused > len(data) / 2
@@ -216,4 +216,6 @@ def test_an_exported_classifier_loads_with_its_labels(tmp_path):
     original.export_onnx(path := tmp_path / "exported.onnx")
     green = np.zeros((1, 3, 2, 4), np.float32) + np.array([0, 255, 0])[:, None, None]
     assert offchip.load(path).predict({"image": green})["colour"] == converted.LABELS[1]
-    assert offchip.load(tmp_path)._path.suffix == ".mlpackage"  # an export is not a second model
+    assert (
+        offchip.load(tmp_path)._loaded.files.path.suffix == ".mlpackage"
+    )  # an export is not a second model

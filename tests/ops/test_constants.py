@@ -6,7 +6,7 @@ from mil import Const, check, literal, load, program, run
 
 import offchip
 from offchip.formats.coreml.lower import Scope
-from offchip.formats.table import open_source
+from offchip.formats.table import format_of
 
 UINT3_TABLE = "-0x1.1a7874p+5 0x1.e2a27cp+2 0x1.d351a8p+4 0x1.406418p+0 -0x1.4a4468p+3"
 UINT3_TABLE += " 0x1.8bb9d4p+2 -0x1.42132ap+3 0x1.99084ep+3"
@@ -81,7 +81,7 @@ def test_compressed_weights_equal_those_that_coremltools_decompresses(
         bind(scope, variable, result)
 
     monkeypatch.setattr(Scope, "bind", recorded)
-    open_source(package.with_suffix(form), None, False).lower("float32")
+    format_of(package.with_suffix(form)).open().lower("float32")
     assert len(compressed) >= 5
     for op in compressed:
         expected = op.materialized_val_inference()

@@ -10,7 +10,7 @@ from mil import Const, Flexible, check, load, one_op, program, run
 
 import offchip
 from offchip import OffchipError
-from offchip.formats.table import open_source
+from offchip.formats.table import format_of
 
 X = np.arange(24.0).reshape(2, 3, 4)
 IMAGE = np.arange(2.0 * 8 * 4 * 6).reshape(2, 8, 4, 6)
@@ -55,7 +55,7 @@ def test_squeeze_leaves_a_flexible_axis_that_is_fixed_at_one(tmp_path):
     path.write_text(
         program("tensor<fp32, [?, 5, 1]> x", "tensor<fp32, [?, 5]> y = squeeze(x = x);")
     )
-    (y,) = open_source(path, None, False).lower("float32", {"x": (1, 5, 1)}).graph.outputs
+    (y,) = format_of(path).open().lower("float32", {"x": (1, 5, 1)}).graph.outputs
     assert y.dims == (1, 5)
 
 

@@ -43,7 +43,7 @@ def test_a_partition_of_format_1_still_gives_pytorchs_results():
     recorded = np.load(WRITTEN_EARLIER / "pytorch.npz")
     model = offchip.load(WRITTEN_EARLIER, precision="float32")
     actual = model.predict({"x": recorded["x"], "e": recorded["e"]})
-    assert model._notes == []
+    assert model._loaded.notes == []
     assert decibels(actual["y"], recorded["y"]) > 50
 
 
@@ -175,7 +175,7 @@ def test_run_bench_and_export_take_a_partition(cli, folder, source):
 def test_the_cache_follows_the_files_beside_a_wrapper(folder):
     x = {"x": np.ones((1, 3, 8, 12))}
     (before,) = offchip.load(folder).predict(x).values()
-    assert offchip.load(folder)._from_cache
+    assert offchip.load(folder)._loaded.from_cache
     first = next(folder.glob("cache/*_0.const"))
     first.write_bytes(bytes(first.stat().st_size))
     assert not np.array_equal(*offchip.load(folder).predict(x).values(), before)

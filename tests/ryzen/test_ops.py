@@ -114,8 +114,8 @@ def test_conv(agrees, kind):
 def test_gemm(agrees, options, finish):
     x, layer = torch.randn(2, 5, 16), Layer(16, 32)
     model = agrees("SDGemm", [x], finish(layer(x)), [layer.bytes], weight_shape=(16, 32), **options)
-    assert any("recovered" in note for note in model._notes)
-    assert any("guess" in note for note in model._notes) == ("trans_head" in options)
+    assert any("recovered" in note for note in model._loaded.notes)
+    assert any("guess" in note for note in model._loaded.notes) == ("trans_head" in options)
 
 
 @pytest.mark.parametrize("kind", ["SDGemmRN", "SDGemm"])
@@ -150,7 +150,7 @@ def test_modulations(agrees):
     y = x * scale(e)[:, None]
     blob = scale.bytes + shift.bytes
     model = agrees("SDGemmGemmMulAdd", [e, x], y + shift(e)[:, None], [blob], **options)
-    assert any("follows a guess" in note for note in model._notes)
+    assert any("follows a guess" in note for note in model._loaded.notes)
     agrees("SDGemmMulAdd_bfpbfbf", [e, x, r], r + y, [scale.bytes], **options)
 
 

@@ -20,7 +20,7 @@ from torch import nn
 
 import offchip
 from offchip.formats.ryzen import bundle, offload
-from offchip.formats.ryzen.checks.run import check_ryzen
+from offchip.formats.table import format_of
 
 AUTOENCODER_OPS = {"SDConv": 4, "SDGroupNorm": 2, "SDAdd": 2, "SDGemm": 4, "SDMHA_VAE": 1}
 BOUNDARY = {"Pad": 1, "Transpose": 2, "CastAvx": 2, "Slice": 1}
@@ -38,7 +38,9 @@ def split(tmp_path):
     def run(model, exporter="torchscript", least=50, options=None, **inputs):
         path = export(model, inputs, tmp_path / "model.onnx", exporter, **options or {})
         folder, report = partitioned(path)
-        assert [f for f in check_ryzen(folder / "replaced.onnx") if f.severity != "note"] == []
+        assert [
+            f for f in format_of(folder / "replaced.onnx").findings() if f.severity != "note"
+        ] == []
         expected = with_decoded_weights(model)(*inputs.values())
         expected = expected if isinstance(expected, tuple) else [expected]
         for actual, wanted in zip(predict(folder, inputs, "float32"), expected, strict=True):
@@ -49,7 +51,7 @@ def split(tmp_path):
 
 
 def reasons(folder):
-    found = offload.reasons(bundle.read(folder / "replaced.onnx"))
+    found = offload.reasons(bundle.read_wrapper(folder / "replaced.onnx"))
     return {node.op_type: node.reason for node in found}
 
 
@@ -60,7 +62,7 @@ def test_an_autoencoder_is_one_partition(split, exporter):
     assert op_types(folder) == AUTOENCODER_OPS
     assert (report.npu_nodes, cpu_ops(report)) == (1, BOUNDARY)
     assert 40 < decibels(predict(folder, {"x": x})[0], with_decoded_weights(model)(x)) < 60
-    assert offchip.load(folder)._notes == []  # nothing was guessed
+    assert offchip.load(folder)._loaded.notes == []  # nothing was guessed
     onnx.checker.check_model(folder / "replaced.onnx")
 
 
@@ -289,7 +291,7 @@ def test_the_fused_engine_runs_every_shape_row(tmp_path):
     shapes = [1, 4, 6, 8], [1, 4, 4, 3]  # in the second, the last four tokens are the first four
     others = ([1, 4, 4, w] for w in range(5, 23))  # as many rows as SD3 has
     folder, _ = partitioned(path, [{"x": shape} for shape in (*shapes, *others)])
-    assert [f for f in check_ryzen(folder / "replaced.onnx") if f.severity != "note"] == []
+    assert [f for f in format_of(folder / "replaced.onnx").findings() if f.severity != "note"] == []
     loaded = offchip.load(folder, precision="declared", engine="fused", cache=False)
     for x in map(torch.randn, shapes):
         (actual,) = loaded.predict({"x": x}).values()

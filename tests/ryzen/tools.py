@@ -11,7 +11,7 @@ from torch import nn
 
 import offchip
 from offchip.formats.ryzen.partition import partition
-from offchip.formats.table import open_source
+from offchip.formats.table import format_of
 
 EXPORTERS = ["torchscript", "dynamo"]
 
@@ -38,7 +38,7 @@ def export(model, inputs, path, exporter="torchscript", axes=None, **options):
 
 def partitioned(path, shapes=(), **options):
     folder = path.with_suffix("")
-    return folder, partition(open_source(path), folder, shapes, **options)
+    return folder, partition(format_of(path).open(), folder, shapes, **options)
 
 
 def metas(folder):

@@ -7,9 +7,12 @@ import re
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
 
 from offchip.base import limits
 from offchip.errors import ModelError
@@ -43,8 +46,17 @@ class Storage(ABC):
         """The first `count` bytes of a file that exists."""
 
     @abstractmethod
-    def open(self, name: str) -> IO[bytes]:
-        """A real file with this one's content, to map into memory."""
+    def open(self, name: str) -> AbstractContextManager[BinaryIO]:
+        """A file with this one's content, in which seeking is cheap."""
+
+    def span(self, name: str, start: int, size: int) -> NDArray[np.uint8]:
+        """Part of a file. It is read, not mapped, so that the user's file does not stay open."""
+        data = np.empty(size, np.uint8)
+        with reading(self.shown(name)), self.open(name) as file:
+            file.seek(start)
+            if file.readinto(data.data) != size:  # type: ignore[attr-defined]
+                raise ValueError("it changed while it was being read")
+        return data
 
     def exists(self, name: str) -> bool:
         return self.size(name) is not None
@@ -111,7 +123,7 @@ class Folder(Storage):
         with reading(self.shown(name)), self.open(name) as file:
             return file.read(count)
 
-    def open(self, name: str) -> IO[bytes]:
+    def open(self, name: str) -> BinaryIO:
         return self.on_disk(name).open("rb")
 
     def on_disk(self, name: str) -> Path:

@@ -10,8 +10,8 @@ from offchip.checks.closeness import decibels, show_snr
 from offchip.checks.findings import Finding
 from offchip.checks.literal import Feed, whole_feed
 from offchip.errors import InputError
+from offchip.inputs.stepper import Stepper
 from offchip.spec import Array
-from offchip.stream import Stream
 
 _FEWEST_STEPS = 8
 _GROWTH_DB, _NOTICED_DB = 12, 40  # the error is four times what it was, and over 1%
@@ -31,12 +31,12 @@ class Drift:
         return [min(decibels(*pair) for pair in step) for step in steps]
 
 
-def follow(rounded: Stream, wide: Stream, steps: Iterable[Mapping[str, Any]]) -> Drift:
+def follow(rounded: Stepper, wide: Stepper, steps: Iterable[Mapping[str, Any]]) -> Drift:
     """It stops at a step that fails or gives NaN, which is then the worst."""
     energies: dict[str, list[tuple[float, float]]] = {}
     worst: tuple[float, int, Feed] | None = None
     for index, inputs in enumerate(steps):
-        feed = whole_feed(rounded._interface, {**rounded._carried, **inputs}, rounded._state)
+        feed = whole_feed(rounded.interface, {**rounded.carried, **inputs}, rounded.state)
         try:
             actual, expected = _advanced(rounded, inputs), _advanced(wide, inputs)
         except InputError:
@@ -82,10 +82,10 @@ def _trend(energies: Array) -> tuple[float, float] | None:
     return (before, after) if has_grown and after < _NOTICED_DB else None
 
 
-def _advanced(stream: Stream, inputs: Mapping[str, Any]) -> dict[str, Array]:
+def _advanced(stream: Stepper, inputs: Mapping[str, Any]) -> dict[str, Array]:
     """Take a step, and return every tensor of numbers that it gives or changes."""
-    values = stream.step(inputs) | stream._carried
-    values |= {name: stream._state.read(name) for name in stream._interface.states}
+    values = stream.step(inputs) | stream.carried
+    values |= {name: stream.state.read(name) for name in stream.interface.states}
     arrays = {
         name: np.asarray(list(value.values()) if isinstance(value, dict) else value)
         for name, value in values.items()

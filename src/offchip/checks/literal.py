@@ -6,12 +6,12 @@ from typing import Any
 
 import onnx_ir as ir
 
-from offchip.engines.base import Engine
-from offchip.engines.ort.engine import CPU, OrtEngine
+from offchip.base.scratch import discard, scratch
+from offchip.engines.base import CPU, Engine
+from offchip.engines.ort.engine import OrtEngine
 from offchip.engines.ort.prepare import save
 from offchip.errors import OffchipError
 from offchip.inputs.validating import checked_feed
-from offchip.loading import cache
 from offchip.spec import Array, Interface
 from offchip.state import State
 
@@ -29,7 +29,7 @@ def shapes_of(feed: Feed) -> dict[str, tuple[int, ...]]:
 
 @contextmanager
 def literal_engine(model: ir.Model) -> Iterator[Engine]:
-    folder = cache.scratch()
+    folder = scratch()
     try:
         try:
             save(model, folder, {})
@@ -37,7 +37,7 @@ def literal_engine(model: ir.Model) -> Iterator[Engine]:
             raise OffchipError(f"cannot write to {folder}: {error.strerror or error}.") from error
         yield OrtEngine(folder, None, [CPU], literal=True)
     finally:
-        cache.discard(folder)
+        discard(folder)
 
 
 def run_literally(model: ir.Model, feed: Feed) -> list[Array]:

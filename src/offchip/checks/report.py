@@ -8,23 +8,45 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from offchip.base.origin import Origin
 from offchip.checks.closeness import Difference, Tolerance
+from offchip.checks.eligibility import Eligibility
 from offchip.checks.findings import Finding
 
 if TYPE_CHECKING:
     from offchip.checks.divergence import Pair
     from offchip.checks.drift import Drift
-    from offchip.formats.coreml.checks.neural_engine import Eligibility
-    from offchip.formats.coreml.checks.suggest import Suggestion
-    from offchip.formats.ryzen.buffers import Plan
+
+
+class Lifetime(NamedTuple):
+    """A tensor in an arena. It lives from op `first` to op `last`, both included."""
+
+    name: str
+    offset: int
+    size: int
+    first: int
+    last: int
 
 
 class BufferMap(NamedTuple):
-    """A Ryzen AI partition's scratch arena, at the shape row that needs the most."""
+    """Where a partition's scratch tensors lie, at one row of shapes."""
 
     partition: str
     row: dict[str, int]
     ops: Sequence[str]
-    plan: Plan
+    tensors: Sequence[Lifetime]
+    arena_bytes: int
+    peak_live_bytes: int
+    bytes_without_reuse: int
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """`ops` is empty if the outputs are right already, and None if no set makes them so."""
+
+    ops: list[Origin] | None
+    of_ops: int
+    outputs: list[Difference]  # from the model all in float32, with those ops kept
+    code: str | None = None
+    assumes_finite_constants: bool = False
 
 
 @dataclass

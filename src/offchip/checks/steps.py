@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
 
 from offchip.base.origin import Origin
 from offchip.checks.findings import Finding, Severity
 from offchip.checks.probes import Reading
-from offchip.formats.coreml.mil.program import Operation
 from offchip.spec import Array
 
 
@@ -23,7 +25,7 @@ class Step:
     shape: tuple[int, ...] | None
     arguments: dict[str, list[Step]] = field(default_factory=dict)  # all but the constants
     dtype: str | None = None  # as an ML Program declares it
-    operation: Operation | None = None
+    operation: Any = None  # the op as its format holds it, in a format that traces itself
     reading: Reading = field(init=False)
 
     @property
@@ -32,6 +34,14 @@ class Step:
 
     def finding(self, code: str, severity: Severity, message: str, remedy: str) -> Finding:
         return Finding(code, severity, message, self.where, remedy, self.origin)
+
+
+class Probed(NamedTuple):
+    """A graph with probes on it, and the steps that they belong to. See `Trace`."""
+
+    model: ir.Model
+    steps: list[Step]
+    strays: list[Step]
 
 
 @dataclass(frozen=True)

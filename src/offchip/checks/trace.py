@@ -1,6 +1,7 @@
 """Runs a model with a probe on the result of every op. A loop or a branch is one op."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import onnx_ir as ir
@@ -8,15 +9,22 @@ import onnx_ir as ir
 from offchip.base.origin import Origin
 from offchip.checks.literal import Feed, named_results, run_literally, shapes_of
 from offchip.checks.probes import Probes
-from offchip.checks.steps import Step, Trace
-from offchip.formats.coreml.checks.tracer import Tracer
-from offchip.formats.coreml.source import CoreMLSource
+from offchip.checks.steps import Probed, Step, Trace
 from offchip.graph.builder import Builder, origin_of
 from offchip.graph.source import Source
 from offchip.graph.value import Value
 from offchip.spec import Precision
 
 _NARROW = {"float16": "fp16", "bfloat16": "bf16"}
+
+
+@runtime_checkable
+class ProbesItself(Protocol):
+    """A source that knows its ops' results and operands better than its graph shows them."""
+
+    def lower_probed(
+        self, precision: Precision, shapes: Mapping[str, tuple[int, ...]], probes: Probes
+    ) -> Probed: ...
 
 
 def trace(source: Source, precision: Precision, feed: Feed) -> Trace:
@@ -28,10 +36,8 @@ def trace(source: Source, precision: Precision, feed: Feed) -> Trace:
 
 def _trace(source: Source, precision: Precision, feed: Feed, careful: Collection[int]) -> Trace:
     probes = Probes(careful)
-    if isinstance(source, CoreMLSource):
-        tracer = Tracer(probes)
-        model = source.lower(precision, shapes_of(feed), tracer)
-        steps, strays = tracer.steps, tracer.strays
+    if isinstance(source, ProbesItself):
+        model, steps, strays = source.lower_probed(precision, shapes_of(feed), probes)
     else:
         model = source.lower(precision, shapes_of(feed))
         steps, strays = _probe_by_origin(model, probes), []

@@ -25,7 +25,7 @@ from offchip.cli.inspect import inspect as inspect_
 from offchip.cli.partition import partition
 from offchip.cli.report import report
 from offchip.cli.run import run
-from offchip.errors import ModelWarning, OffchipError
+from offchip.errors import EngineWarning, ModelWarning, OffchipError
 
 COMMANDS = (inspect_, run, export, bench, check, compare, partition, report, cache)
 
@@ -63,6 +63,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED
+    except ImportError as error:  # an extension that is interrupted as it starts
+        if not isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+            raise
+        return INTERRUPTED
     except BrokenPipeError:
         # Python flushes stdout again as it exits, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -74,10 +78,9 @@ def _dispatch(arguments: Sequence[str]) -> int:
     command = typer.main.get_command(app)
     try:
         # Not command.main(), which exits with 1, the status for findings, on a broken pipe.
-        with (
-            warnings.catch_warnings(action="ignore", category=ModelWarning),  # commands word these
-            command.make_context("offchip", list(arguments)) as context,
-        ):
+        with warnings.catch_warnings(), command.make_context("offchip", list(arguments)) as context:
+            for category in ModelWarning, EngineWarning:  # the commands word these themselves
+                warnings.simplefilter("ignore", category)
             command.invoke(context)
     except typer.Exit as stop:
         return stop.exit_code

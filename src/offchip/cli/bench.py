@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from offchip.base.wording import counted, in_bytes, in_time
 from offchip.cli import console, options
 from offchip.inputs.made_up import made_up
 from offchip.jobs import fitting as feeds
@@ -57,7 +58,7 @@ def bench(
     )
     load_seconds = perf_counter() - start
 
-    interface = model._interface
+    interface = model.interface
     sizes = options.parse_shapes(shapes, interface)
     given = read_given(inputs or (), interface, console.note)
     feed = feeds.fit(given, interface, sizes, console.note)
@@ -73,15 +74,16 @@ def bench(
         runs = min(max(round(_SECONDS / _seconds(predict)), _FEWEST_RUNS), _MOST_RUNS)
     times = sorted(_seconds(predict) for _ in range(runs))
     peak = _peak_memory()  # before profiling, which starts a second engine
-    costs = model._profile(feed, min(runs // 2 + 1, _MOST_PROFILED_RUNS)) if top else []
+    costs = model.profile(feed, min(runs // 2 + 1, _MOST_PROFILED_RUNS)) if top else []
     profiled_seconds = sum(cost.seconds for cost in costs) or 1
 
     facts = {
-        "engine": model._engine.name,
-        "engine_reason": model._engine_reason,
+        "engine": model.engine.name,
+        "provider": model.engine.provider,
+        "engine_reason": model.engine_reason,
         "precision": precision,
-        "random_weights": random_weights and bool(model._notes),  # only if some were missing
-        "from_cache": model._from_cache,
+        "random_weights": random_weights and bool(model.notes),  # only if some were missing
+        "from_cache": model.from_cache,
         "shapes": feeds.shapes_of(feed, interface),
         "made_up": [name for name in feed if name not in given],
         "load_seconds": load_seconds,
@@ -113,28 +115,29 @@ def bench(
 
 
 def _show(facts: dict[str, Any], flexible: list[str]) -> None:
-    latency = {key: console.in_time(value) for key, value in facts["latency_seconds"].items()}
-    runs = console.counted(facts["runs"], "run")
+    latency = {key: in_time(value) for key, value in facts["latency_seconds"].items()}
+    runs = counted(facts["runs"], "run")
     spread = f"{latency['p10']} to {latency['p90']} from the 10th to the 90th percentile"
     origin = "from the cache" if facts["from_cache"] else "not from the cache"
     inputs = f"{len(facts['made_up'])} of {len(facts['shapes'])} made up"
     console.show_table(
         [
             ("engine", f"{facts['engine']}, precision {facts['precision']}"),
+            ("provider", facts["provider"]),
             ("why", facts["engine_reason"]),
             *([("weights", "random stand-ins")] if facts["random_weights"] else []),
             ("inputs", inputs),
             *(("", f"{name} {show_shape(facts['shapes'][name])}") for name in flexible),
-            ("load", f"{console.in_time(facts['load_seconds'])}, {origin}"),
-            ("first result", console.in_time(facts["first_result_seconds"])),
+            ("load", f"{in_time(facts['load_seconds'])}, {origin}"),
+            ("first result", in_time(facts["first_result_seconds"])),
             ("latency", f"{latency['median']} median of {runs}; {spread}"),
-            ("peak memory", console.in_bytes(facts["peak_memory_bytes"])),
+            ("peak memory", in_bytes(facts["peak_memory_bytes"])),
         ]
     )
     rows = [
         (
             f"{cost['share']:.1%}",
-            console.in_time(cost["seconds"]),
+            in_time(cost["seconds"]),
             cost["op"],
             cost["name"],
             f"line {cost['line']}" if cost["line"] else "",

@@ -2,6 +2,7 @@ from typing import Annotated
 
 from typer import Option
 
+from offchip.base.wording import counted, in_bytes
 from offchip.cli import console, options
 from offchip.loading import cache as store
 
@@ -22,6 +23,6 @@ def cache(
         )
         return
     if clear:
-        console.show(f"freed {console.in_bytes(freed)}")
-    held = console.counted(entries, "prepared model")
-    console.show(f"{store.folder()}: {held}, {console.in_bytes(size)}")
+        console.show(f"freed {in_bytes(freed)}")
+    held = counted(entries, "prepared model")
+    console.show(f"{store.folder()}: {held}, {in_bytes(size)}")

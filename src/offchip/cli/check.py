@@ -1,24 +1,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
 from offchip.base.files import writable_path
+from offchip.base.wording import counted
 from offchip.checks.report import Report
 from offchip.cli import console, options, reports
 from offchip.cli.inputs import Feedback, Feeding, Overlap, Streamed, announce, parse_routes
 from offchip.errors import InputError, ModelError
+from offchip.formats.base import CheckRequest
+from offchip.formats.table import find, format_of
 from offchip.jobs.calls import open_stream
 from offchip.jobs.fitting import Steps
 from offchip.jobs.folders import data_set
+from offchip.loading.loaded import LoadedModel
+from offchip.loading.options import Options
 from offchip.locate.layout import BUNDLE_SUFFIXES
-from offchip.locate.paths import format_of, locate
-from offchip.model import load
 
 if TYPE_CHECKING:
     from offchip.checks.literal import Feed
@@ -38,7 +42,7 @@ Suggest = Annotated[
 
 
 @dataclass(frozen=True)
-class _Request:
+class _Sample:
     """What to run the model on, if anything."""
 
     inputs: Sequence[str]
@@ -80,15 +84,23 @@ def check(
     if data_set(inputs or ()):
         raise InputError("check takes one sample. `offchip compare` finds the worst in a folder.")
     page = None if html is None else writable_path(html)
-    request = _Request(inputs or (), shapes, streamed, routes, overlap, function, random_weights)
-
     found, report = _located(path), Report()
-    if format_of(found) == "coreml":
-        _check_coreml(found, request, suggest, report)
-    elif suggest:
-        raise InputError("--suggest-fp32 is for Core ML models.")
-    else:
-        _check_ryzen(found, request, page is not None, report)
+    sample = _Sample(inputs or (), shapes, streamed, routes, overlap, function, random_weights)
+    trials = count(1)
+
+    def tried(size: int) -> None:
+        console.status(f"trial {next(trials)}: {counted(size, 'op')} in float32")
+
+    request = CheckRequest(
+        function,
+        random_weights,
+        console.warn,
+        for_page=page is not None,
+        feed=partial(_feed, found, sample, report) if inputs else None,
+        suggest=tried if suggest else None,
+    )
+    format_of(found).check(request, report)
+    console.status("")
     codes = {code.strip() for argument in ignored or () for code in argument.split(",")}
     report.findings = [finding for finding in report.findings if finding.code not in codes]
 
@@ -106,72 +118,28 @@ def check(
 
 def _located(path: str) -> Path:
     try:
-        return locate(path)
+        return find(path)
     except ModelError:
         if (bundle := Path(path)).suffix in BUNDLE_SUFFIXES and bundle.is_dir():
             return bundle  # what it lacks is a finding
         raise
 
 
-def _check_coreml(path: Path, request: _Request, suggest: bool, report: Report) -> None:
-    from offchip.formats.coreml.checks import run
-
-    source = run.check_files(path, request.function, request.random_weights, report)
-    can_run = source and run.check_program(source, report)
-    if source and source.notes:
-        console.warn("the weights are missing, so random ones stand in for them.")
-        can_run = can_run and request.random_weights
-    if source and can_run and request.inputs:
-        trials = count(1)
-
-        def tried(size: int) -> None:
-            console.status(f"trial {next(trials)}: {console.counted(size, 'op')} in float32")
-
-        run.check_run(
-            source, _feed(path, source, request, report), report, tried if suggest else None
-        )
-        console.status("")
-    elif request.inputs:
-        console.warn("the model cannot run, so its inputs were not used.")
-    if source and request.function is None:
-        run.check_other_functions(source, report)
-
-
-def _check_ryzen(path: Path, request: _Request, for_page: bool, report: Report) -> None:
-    """Also for a plain ONNX file."""
-    from offchip.checks.numerics import check_numerics
-    from offchip.checks.overview import add_overview
-    from offchip.formats.ryzen.checks.run import check_ryzen
-    from offchip.formats.table import open_source
-
-    report.findings += check_ryzen(path)
-    if for_page:
-        add_overview(path, request.function, report)
-    if request.inputs and not report.has_errors:
-        source = open_source(path, request.function, request.random_weights)
-        check_numerics(source, _feed(path, source, request, report), str(path), report)
-    elif request.inputs:
-        console.warn("the model cannot run, so its inputs were not used.")
-
-
-def _feed(path: Path, source: Source, request: _Request, report: Report) -> Feed:
+def _feed(path: Path, sample: _Sample, report: Report, source: Source) -> Feed:
     """The inputs to trace. For a stream, those of its worst step."""
     from offchip.checks.drift import drifting, follow
     from offchip.checks.literal import whole_feed
 
-    if not request.streamed:
-        feeding = Feeding(source.interface, request.shapes)
-        work = feeding.fit(feeding.read(request.inputs))
+    if not sample.streamed:
+        feeding = Feeding(source.interface, sample.shapes)
+        work = feeding.fit(feeding.read(sample.inputs))
         assert not isinstance(work, Steps)
         return whole_feed(source.interface, work)
-    settings: dict[str, Any] = {
-        "function": request.function,
-        "random_weights": request.random_weights,
-    }
-    rounded = open_stream(load(path, precision="declared", **settings), request.routes)
-    wide = open_stream(load(path, precision="float32", **settings), rounded.feedback)
-    feeding = Feeding(source.interface, request.shapes, rounded, request.overlap)
-    steps = feeding.fit(feeding.read(request.inputs))
+    chosen = Options(sample.function, "declared", random_weights=sample.random_weights)
+    rounded = open_stream(LoadedModel(path, chosen), sample.routes)
+    wide = open_stream(LoadedModel(path, replace(chosen, precision="float32")), rounded.feedback)
+    feeding = Feeding(source.interface, sample.shapes, rounded, sample.overlap)
+    steps = feeding.fit(feeding.read(sample.inputs))
     assert isinstance(steps, Steps)
     announce(rounded, steps)
     report.drift = follow(rounded, wide, console.progress(steps, len(steps), "streaming"))

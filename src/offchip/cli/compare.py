@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from offchip.base.files import writable_path
+from offchip.base.wording import counted, one_line
 from offchip.checks.closeness import Arithmetic, Difference, Tolerance, show_snr, tolerance_for
 from offchip.checks.report import Report
 from offchip.cli import console, jobs, options, reports
@@ -21,6 +22,7 @@ from offchip.comparing.sides import (
     with_precision,
 )
 from offchip.errors import InputError
+from offchip.formats.table import format_of
 from offchip.inputs.made_up import made_up
 from offchip.jobs.calls import open_stream
 from offchip.jobs.fitting import Feed, Steps
@@ -110,7 +112,8 @@ def compare(
         if isinstance(side, Program) and data:
             side.load()  # a fault in its script is not one of each sample
     comparison = Comparison(first, second, _parse_pairs(pairs))
-    for message in dict.fromkeys(note for side in comparison.models for note in side.model._notes):
+    models = [side.model for side in comparison.models]
+    for message in dict.fromkeys(m for model in models for m in (*model.notes, *model.warnings)):
         console.warn(message)
 
     judge = _Judge(comparison, tolerance or comparison.arithmetic(), not tolerance, snr, rtol, atol)
@@ -162,10 +165,8 @@ class _Judge:
         if (for_page or any(y.fault for y in report.outputs)) and not isinstance(work, Steps):
             comparison.trace(work, report)
         if for_page and comparison.models:
-            from offchip.checks.overview import add_overview
-
-            lead = comparison.models[0]
-            add_overview(lead.model._path, lead.model._options.function, report)
+            lead = comparison.models[0].model
+            format_of(lead.files.path).add_overview(lead.options.function, report)
         return report
 
 
@@ -182,7 +183,7 @@ def _reader(
         return lambda arguments, note: read_arrays(arguments)
     model = comparison.models[0].model
     feeding = Feeding(
-        model._interface, shapes, open_stream(model, routes) if streamed else None, overlap
+        model.interface, shapes, open_stream(model, routes) if streamed else None, overlap
     )
     return lambda arguments, note: feeding.fit(feeding.read(arguments, note), note)
 
@@ -194,7 +195,7 @@ def _unspecified(comparison: Comparison, shapes: Sequence[str] | None, streamed:
         return {}
     if recorded or streamed or not comparison.models:
         raise InputError("give the inputs with -i.")
-    interface = comparison.models[0].model._interface
+    interface = comparison.models[0].model.interface
     console.note("no inputs were given with -i, so they are made up.")
     return dict(made_up(interface, options.parse_shapes(shapes, interface)))
 
@@ -269,8 +270,8 @@ def _show(comparison: Comparison, report: Report, worst: list[str], job: dict[st
             f"The first op that diverges is {first.actual.origin}: {show_snr(first.snr_db)}."
         )
     if job:
-        failed, done = job["failed_samples"], console.counted(job["done"], "sample")
-        which = f": {console.brief(', '.join(failed))}" if failed else ""
+        failed, done = job["failed_samples"], counted(job["done"], "sample")
+        which = f": {one_line(', '.join(failed))}" if failed else ""
         bad = f" {len(job['bad_samples']):,} more could not be run."
         console.show()
         console.show(

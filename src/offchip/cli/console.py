@@ -74,33 +74,6 @@ def progress(items: Iterable[T], total: int, description: str) -> Iterator[T]:
         yield from bar.track(items, total, description=description)
 
 
-def in_bytes(count: float) -> str:
-    return _scaled(count, ("bytes", "kB", "MB", "GB", "TB"))
-
-
-def in_flops(count: float) -> str:
-    return _scaled(count, ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"))
-
-
-def in_time(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def brief(text: str, width: int = 100) -> str:
-    """Free text on one line of bounded length."""
-    line = " ".join(text.split())
-    return line if len(line) <= width else line[: width - 3] + "..."
-
-
-def _scaled(count: float, units: Sequence[str]) -> str:
-    power = sum(count >= 1000**step for step in range(1, len(units)))
-    return f"{count / 1000**power:.{1 if power else 0}f} {units[power]}"
-
-
 def _plain(value: Any) -> Any:
     """The value in JSON's own types. JSON has no NaN or infinity, so those become strings."""
     if is_dataclass(value) and not isinstance(value, type):

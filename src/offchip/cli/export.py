@@ -3,9 +3,10 @@ from typing import Annotated
 from typer import Argument
 
 from offchip.base.files import writable_path
+from offchip.base.wording import in_bytes
 from offchip.cli import console, options
 from offchip.errors import InputError
-from offchip.locate.paths import locate
+from offchip.formats.table import find, format_of
 
 
 def export(
@@ -22,14 +23,13 @@ def export(
         raise InputError(f"cannot write {out}: its name must end in .onnx.")
 
     from offchip.formats.onnx.write import export_onnx
-    from offchip.formats.table import open_source
 
-    found = locate(model)
+    found = find(model)
     if path.exists() and path.samefile(found):
         raise InputError(
             f"cannot write {out}: it is the model itself.", remedy="Name another file."
         )
-    source = open_source(found, function, random_weights)
+    source = format_of(found).open(function, random_weights)
     sizes = {file: file.stat().st_size for file in export_onnx(source, path, precision)}
     for message in source.notes:
         console.warn(message)
@@ -38,4 +38,4 @@ def export(
         console.show_json(facts | {"precision": precision})
     else:
         for file, size in sizes.items():
-            console.show(f"wrote {file} ({console.in_bytes(size)})")
+            console.show(f"wrote {file} ({in_bytes(size)})")

@@ -5,13 +5,14 @@ from typing import Annotated
 
 from typer import Option
 
+from offchip.base.wording import counted
 from offchip.cli import console, options
 from offchip.errors import InputError
+from offchip.inputs.stepper import Stepper
 from offchip.jobs import fitting as feeds
 from offchip.jobs.given import Given, read_given
 from offchip.media import Note
 from offchip.spec import Interface, show_shape
-from offchip.stream import Stream
 
 Streamed = Annotated[
     bool, Option("--stream", help="Feed sequences step by step, carrying the model's state.")
@@ -41,12 +42,12 @@ class Feeding:
         self,
         interface: Interface,
         shapes: Sequence[str] | None,
-        stream: Stream | None = None,
+        stream: Stepper | None = None,
         overlap: int = 0,
     ) -> None:
         self._interface, self._sizes = interface, options.parse_shapes(shapes, interface)
         self._streamed, self._overlap = stream is not None, overlap
-        self._carried = list(stream._carried) if stream else []
+        self._carried = list(stream.carried) if stream else []
 
     def read(self, arguments: Sequence[str], note: Note = console.note) -> dict[str, Given]:
         given = read_given(arguments, self._interface, note, self._carried)
@@ -97,6 +98,6 @@ def parse_routes(
     return routes
 
 
-def announce(stream: Stream, steps: feeds.Steps) -> None:
+def announce(stream: Stepper, steps: feeds.Steps) -> None:
     routes = ", ".join(f"{out}={fed}" for out, fed in stream.feedback.items() if out != fed)
-    console.note(f"streaming {console.counted(len(steps), 'step')}; feedback: {routes or 'none'}.")
+    console.note(f"streaming {counted(len(steps), 'step')}; feedback: {routes or 'none'}.")

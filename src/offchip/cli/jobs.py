@@ -14,8 +14,8 @@ from offchip.jobs import workers
 from offchip.jobs.folders import DataSet, data_set
 from offchip.jobs.journal import Journal, stamps
 from offchip.loading import cache
+from offchip.loading.loaded import LoadedModel
 from offchip.media import Note
-from offchip.model import Model
 
 Ray = Annotated[
     str | None,
@@ -92,17 +92,11 @@ def data_set_for(inputs: Sequence[str] | None, address: str | None) -> DataSet |
     return data
 
 
-def job_name(data: DataSet, models: Sequence[Model], *settings: object) -> str:
+def job_name(data: DataSet, models: Sequence[LoadedModel], *settings: object) -> str:
     """It changes with anything but a sample's own files that could change a result."""
-    from offchip.formats.table import open_source
-
     files = [path for argument in data.shared for path in _paths_in(argument)]
-    for model in models:
-        options = model._options
-        files += cache.model_files(model._path)
-        files += open_source(model._path, options.function, options.random_weights).files
     folders = [(folder.prefix, folder.path.resolve()) for folder in data.folders]
-    shaping = [(model._path, model._options.shaping) for model in models]
+    shaping = [(model.files, model.options.shaping) for model in models]
     return cache.key(folders, data.shared, shaping, stamps(files), settings)
 
 

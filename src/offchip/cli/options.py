@@ -12,8 +12,8 @@ from offchip.cli import console
 from offchip.errors import InputError
 from offchip.inputs.validating import shape_fault
 from offchip.jobs.given import unknown_input
-from offchip.loading.options import EngineName
-from offchip.model import Model, load
+from offchip.loading.loaded import LoadedModel
+from offchip.loading.options import EngineName, Options
 from offchip.spec import Interface, Precision, show_shape
 
 ModelPath = Annotated[
@@ -69,10 +69,10 @@ Shapes = Annotated[
 ]
 
 
-def load_model(path: str, **options: Any) -> Model:
-    """`offchip.load`, passing on what it has to say."""
-    model = load(path, **options)
-    for message in model._notes:
+def load_model(path: str, **options: Any) -> LoadedModel:
+    """As `offchip.load`, passing on what it has to say."""
+    model = LoadedModel(path, Options(**options))
+    for message in (*model.notes, *model.warnings):
         console.warn(message)
     return model
 

@@ -5,10 +5,11 @@ from typing import Annotated, Literal, TypeVar
 
 from typer import Argument, Option
 
+from offchip.base.wording import counted
 from offchip.cli import console, options
 from offchip.errors import InputError
+from offchip.formats.table import find, format_of
 from offchip.locate.layout import RYZEN_WRAPPER
-from offchip.locate.paths import locate
 
 T = TypeVar("T")
 
@@ -37,12 +38,11 @@ def partition(
     """Split an ONNX or Core ML model into Ryzen AI partitions and CPU nodes."""
     from offchip.formats.ryzen import partition as partitioner
     from offchip.formats.ryzen.partition.shapes import parse
-    from offchip.formats.table import open_source
 
     if not out:
         raise InputError("the folder to write has an empty name.")
     folder, rows = Path(out).expanduser(), [row for text in shapes or () for row in parse(text)]
-    source = open_source(locate(model), function, random_weights)
+    source = format_of(find(model)).open(function, random_weights)
     report = partitioner.partition(source, folder, rows, rounding, _progress)
     for message in source.notes:
         console.warn(message)
@@ -54,9 +54,9 @@ def partition(
             {"path": folder / RYZEN_WRAPPER, "rounding": rounding, **report.to_json()}
         )
         return
-    partitions = console.counted(report.npu_nodes, "partition")
-    npu = f"{console.counted(report.fused_ops, 'op')} in {partitions}"
-    cpu = console.counted(report.cpu_nodes, "node")
+    partitions = counted(report.npu_nodes, "partition")
+    npu = f"{counted(report.fused_ops, 'op')} in {partitions}"
+    cpu = counted(report.cpu_nodes, "node")
     console.show(
         f"wrote {folder / RYZEN_WRAPPER}: {npu}, {cpu} on the CPU, {report.ratio}% offloaded"
     )

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from offchip.base.wording import in_flops
 from offchip.cli import console, options
 from offchip.errors import InputError
-from offchip.locate.paths import format_of, locate
+from offchip.formats.table import find, format_of
 
 if TYPE_CHECKING:
     from offchip.formats.ryzen.bundle import Bundle
@@ -30,10 +31,10 @@ def report(
     json: options.Json = False,
 ) -> None:
     """Show what a Ryzen AI model offloads to the NPU, in AMD's tables."""
-    path = locate(model)
+    path = find(model)
     own, bundle = _read(path)
     own = own.summarized() if summarize else own
-    other = _read(locate(comparison_path))[0] if comparison_path else None
+    other = _read(find(comparison_path))[0] if comparison_path else None
     facts = own.to_json() | ({"comparison": other.to_json()} if other else {})
     if why and bundle is None:
         raise InputError(f"--why needs the model itself, and {path} is only its report.")
@@ -56,19 +57,13 @@ def _show_tables(report: Report, other: Report | None = None) -> None:
 
 
 def _read(path: Path) -> tuple[Report, Bundle | None]:
-    from offchip.formats.ryzen import bundle as bundles
-    from offchip.formats.ryzen import report as reports
+    from offchip.formats.ryzen.bundle import meta_name
+    from offchip.formats.ryzen.offload import read_offload
 
-    if format_of(path) == "report":
-        return reports.read(path), None
-    if format_of(path) == "coreml":
-        raise InputError(
-            f"{path} is not a Ryzen AI model.", remedy="Make one with `offchip partition`."
-        )
-    bundle = bundles.read(path)
-    for name in bundle.missing_metas:
-        console.warn(f"{bundles.meta_name(name)} is missing, so its ops are not counted.")
-    return reports.of(bundle), bundle
+    report, bundle = read_offload(format_of(path))
+    for name in bundle.missing_metas if bundle else ():
+        console.warn(f"{meta_name(name)} is missing, so its ops are not counted.")
+    return report, bundle
 
 
 def _explain(bundle: Bundle) -> dict[str, Any]:
@@ -92,7 +87,7 @@ def _show_reasons(facts: dict[str, Any], summarize: bool) -> None:
     if (flops := facts["flops"]).unknown_because:
         console.show(f"FLOPs offloaded: unknown, as {flops.unknown_because}")
         return
-    share = f"{flops.share:.2f}% of {console.in_flops(flops.total)}"
+    share = f"{flops.share:.2f}% of {in_flops(flops.total)}"
     console.show(
         f"FLOPs offloaded: {share}{'' if flops.exact else ', as far as they can be counted'}"
     )

@@ -11,14 +11,15 @@ from typer import Option
 
 from offchip.base.files import whole_file
 from offchip.base.origin import Origin
+from offchip.base.wording import counted
 from offchip.checks.closeness import Difference
 from offchip.checks.findings import Finding, Severity, figure, grouped
 from offchip.checks.report import Report
 from offchip.cli import console
 
 if TYPE_CHECKING:
-    from offchip.formats.coreml.checks.neural_engine import Eligibility
-    from offchip.formats.coreml.checks.suggest import Suggestion
+    from offchip.checks.eligibility import Eligibility
+    from offchip.checks.report import Suggestion
 
 Html = Annotated[
     str | None, Option(metavar="FILE", help="Also write the results as one self-contained page.")
@@ -42,12 +43,12 @@ def checked(report: Report) -> dict[str, Any]:
     if found := report.neural_engine:
         ops = [
             {
-                **site.origin._asdict(),
+                **op._asdict(),
                 "chips": {
                     chip: {"status": v.status, "reason": v.reason} for chip, v in verdicts.items()
                 },
             }
-            for site, verdicts in found.ops.items()
+            for op, verdicts in found.ops
         ]
         document["neural_engine"] = {"chips": found.chips, "ops": ops}
     if fix := report.suggestion:
@@ -86,7 +87,7 @@ def show_check(report: Report, *, had_inputs: bool) -> None:
             console.show("The search is of the traced step alone, so it cannot cure a drift.")
         _show_suggestion(report.suggestion)
     counts = Counter(group[0].severity for group in groups)
-    tally = ", ".join(console.counted(counts[level], level) for level in get_args(Severity))
+    tally = ", ".join(counted(counts[level], level) for level in get_args(Severity))
     unrun = report.neural_engine and not had_inputs
     console.show(f"{tally}.{' Give inputs with -i to check the arithmetic too.' if unrun else ''}")
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
+from offchip.base.wording import counted, in_bytes
 from offchip.cli import console, jobs, options
 from offchip.cli.inputs import Feedback, Feeding, Overlap, Streamed, announce, parse_routes
 from offchip.cli.outputs import describe, show_results, warn_of_non_finite
@@ -84,7 +85,7 @@ def run(
     for target in targets:
         results.check_target(target, wanted, streamed)
 
-    feeding = Feeding(model._interface, shapes, stream, overlap)
+    feeding = Feeding(model.interface, shapes, stream, overlap)
     if data and folder:
         name = jobs.job_name(data, [model], shapes, streamed, routes, overlap, sample_rate)
         job = _job(data, folder, name, calls.Call(model, routes), feeding, sample_rate)
@@ -113,7 +114,7 @@ def run(
         console.show_json({"outputs": described, "files": files, **document})
     elif files:
         for target in targets:
-            console.show(f"wrote {target.path} ({console.in_bytes(target.path.stat().st_size)})")
+            console.show(f"wrote {target.path} ({in_bytes(target.path.stat().st_size)})")
     else:
         show_results(found)
 
@@ -162,8 +163,8 @@ def _show_outcome(outcome: jobs.Outcome, folder: Path, json: bool) -> None:
     if json:
         console.show_json({"folder": folder, **outcome.to_json()})
     else:
-        bad = f"; {console.counted(len(outcome.errors), 'bad sample')}" if outcome.errors else ""
-        console.show(f"wrote {console.counted(len(outcome.results), 'file')} to {folder}{bad}")
+        bad = f"; {counted(len(outcome.errors), 'bad sample')}" if outcome.errors else ""
+        console.show(f"wrote {counted(len(outcome.results), 'file')} to {folder}{bad}")
     if outcome.errors:
         raise Exit(1)
 

@@ -35,10 +35,12 @@ class Comparison:
             return "float32"
         from offchip.checks.costs import arithmetic_of
 
-        distinct = {side.model._path: side for side in self.models}
-        specs = (spec for side in self.models for spec in side.model.outputs.values())
+        distinct = {side.model.files.path: side for side in self.models}
+        specs = (spec for side in self.models for spec in side.model.interface.outputs.values())
         pixels = ("float16" for spec in specs if spec.image)  # which are rounded no less
-        return coarsest(*pixels, *(arithmetic_of(side.source()) for side in distinct.values()))
+        return coarsest(
+            *pixels, *(arithmetic_of(side.model.source()) for side in distinct.values())
+        )
 
     def __call__(self, work: Feed | Steps) -> tuple[Outputs, Outputs]:
         first = self.actual.outputs(self._work_for(self.actual, work))
@@ -69,7 +71,7 @@ class Comparison:
 
         traces = []
         for side in self.models:
-            source, precision = side.source(), side.model._options.precision
+            source, precision = side.model.source(), side.model.options.precision
             whole = whole_feed(source.interface, self._feed_for(side, feed))
             traces.append(trace(source, precision, whole))
         assert report.tolerance is not None
@@ -89,18 +91,18 @@ class Comparison:
     def _feed_for(self, side: Side, feed: Mapping[str, Any]) -> Feed:
         if isinstance(side, Recorded) or not self.models or side is self.models[0]:
             return dict(feed)
-        tensors = checked_feed(self.models[0].model._interface, feed)
+        tensors = checked_feed(self.models[0].model.interface, feed)
         if isinstance(side, Program):
             return {self.names.get(name, name): x for name, x in tensors.items()}
         return {
-            theirs: feed[ours] if side.model.inputs[theirs].image else tensors[ours]
+            theirs: feed[ours] if side.model.interface.inputs[theirs].image else tensors[ours]
             for ours, theirs in self._input_names(side).items()
             if ours in feed
         }
 
     def _input_names(self, side: Loaded) -> dict[str, str]:
         """Those with no namesake on the other side go together in order."""
-        ours, theirs = self.models[0].model.inputs, side.model.inputs
+        ours, theirs = self.models[0].model.interface.inputs, side.model.interface.inputs
         given = {} if side is self.models[0] else self.names
         found = {name: given.get(name, name) for name in ours if given.get(name, name) in theirs}
         left = [name for name in ours if name not in found]
@@ -159,18 +161,18 @@ class Comparison:
     def _counts(side: Side, name: str | int, outputs: Outputs) -> bool:
         """A classifier's label, and the list that `run` saves, need no partner."""
         if isinstance(side, Loaded):
-            return side.model.outputs[str(name)].kind != "label"
+            return side.model.interface.outputs[str(name)].kind != "label"
         listing = str(name).endswith("_labels") and str(name).removesuffix("_labels") in outputs
         return not listing and outputs[name].dtype.kind != "U"
 
 
 def _is_input(side: Side, name: str) -> bool:
-    return isinstance(side, Loaded) and name in side.model.inputs
+    return isinstance(side, Loaded) and name in side.model.interface.inputs
 
 
 def _with_images_like(side: Side, outputs: Outputs, others: Outputs) -> Outputs:
     """Pixels may differ a little, as floats do. Beside a plain tensor, channels come first."""
-    specs = side.model.outputs.values() if isinstance(side, Loaded) else ()
+    specs = side.model.interface.outputs.values() if isinstance(side, Loaded) else ()
     shapes = {y.squeeze().shape for y in others.values()}
     images: Outputs = {}
     for spec in (spec for spec in specs if spec.image and spec.name in outputs):

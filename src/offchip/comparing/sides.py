@@ -14,15 +14,16 @@ import numpy as np
 
 from offchip.comparing import pytorch
 from offchip.errors import InputError, OffchipError
+from offchip.formats.table import find, format_of
 from offchip.jobs.calls import Call
 from offchip.jobs.fitting import Feed, Steps
 from offchip.jobs.given import read_file
-from offchip.locate.paths import format_of, locate
-from offchip.model import Model, load
+from offchip.loading.loaded import LoadedModel
+from offchip.model import Model, behind, load
 from offchip.spec import Array, Precision
 
 if TYPE_CHECKING:
-    from offchip.graph.source import Source
+    pass
 
 Outputs = dict[str | int, Array]  # by name, or by position where there are no names
 
@@ -30,17 +31,11 @@ Outputs = dict[str | int, Array]  # by name, or by position where there are no n
 @dataclass(frozen=True)
 class Loaded:
     label: str
-    model: Model
+    model: LoadedModel
     routes: dict[str, str] | None = None
 
     def outputs(self, work: Feed | Steps) -> Outputs:
         return {name: y.array for name, y in Call(self.model, self.routes)(work).items()}
-
-    def source(self) -> Source:
-        from offchip.formats.table import open_source
-
-        options = self.model._options
-        return open_source(self.model._path, options.function, options.random_weights)
 
 
 @dataclass
@@ -90,7 +85,8 @@ Side = Loaded | Program | Recorded
 def side_of(thing: Any, role: str) -> Side:
     """From what a Python caller gave."""
     if isinstance(thing, Model):
-        return Loaded(f"{thing._path.name}@{thing._options.precision}", thing)
+        model = behind(thing)
+        return Loaded(f"{model.files.path.name}@{model.options.precision}", model)
     if isinstance(thing, os.PathLike | str):
         return open_side(os.fspath(thing))
     if pytorch.is_runnable(thing):
@@ -126,18 +122,16 @@ def open_side(
     if _holds_recordings(path):
         return Recorded(argument, folder=path)
     model, precision = with_precision(argument, precision)
-    return Loaded(f"{model}@{precision}", load(model, precision=precision, **options), routes)
+    loaded = behind(load(model, precision=precision, **options))
+    return Loaded(f"{model}@{precision}", loaded, routes)
 
 
 def function_for(argument: str, function: str | None) -> str | None:
     """The function, unless this side is a model with only one, which has another name."""
     if function is None:
         return None
-    from offchip.formats.coreml.read import read
-
     with suppress(OffchipError):  # it is no model, or opening it will say what is wrong
-        path = locate(with_precision(argument, "declared")[0])
-        names = read(path).interfaces if format_of(path) == "coreml" else {}
+        names = format_of(find(with_precision(argument, "declared")[0])).functions()
         if function in names or len(names) > 1:
             return function
     return None

@@ -4,13 +4,13 @@ import importlib
 import importlib.machinery
 import importlib.util
 import sys
+from dataclasses import asdict
 from types import ModuleType
 from typing import Any
 
 from offchip.dropin.proxy import AssetProxy, CPUProxy, ModelProxy
 from offchip.errors import InputError, listed
 from offchip.loading.options import Options
-from offchip.model import load
 
 _NATIVE = "coremltools.libcoremlpython"
 _MACOS = (26, 0)  # the version whose models coremltools is told that it can run
@@ -49,22 +49,13 @@ def patch_coremltools(*, force: bool = False, **load_options: Any) -> None:
 
 
 def _checked(given: dict[str, Any]) -> dict[str, Any]:
-    from offchip.engines.ort.engine import checked_providers
-
-    defaults: dict[str, Any] = {
-        **(load.__kwdefaults__ or {}),
-        "precision": "declared",
-        "cache": False,
-    }
+    defaults = asdict(Options(precision="declared", cache=False))
     allowed = [name for name in defaults if name != "function"]  # each MLModel names its own
     if unknown := [name for name in given if name not in allowed]:
         raise InputError(
             f"patch_coremltools() has no option {listed(unknown)}, only {listed(allowed)}."
         )
-    options = defaults | given
-    options["providers"] = checked_providers(options["providers"])
-    Options(**options)
-    return options
+    return asdict(Options(**defaults | given))
 
 
 def _has_framework() -> bool:

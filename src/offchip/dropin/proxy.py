@@ -7,13 +7,12 @@ from pathlib import Path
 from time import perf_counter_ns
 from typing import Any, ClassVar, NoReturn, Self
 
+from offchip.base.scratch import discard, scratch
 from offchip.dropin import values
 from offchip.dropin.snapshot import Snapshot, temporary_folder
-from offchip.errors import InputError, OffchipError
-from offchip.loading.cache import discard, scratch
+from offchip.errors import InputError, ModelError, OffchipError
 from offchip.model import Model, load
 from offchip.spec import Array
-from offchip.state import State
 
 _NEWEST_SPECIFICATION = 10  # iOS 26
 
@@ -38,8 +37,8 @@ class AssetProxy:
 
 
 class StateProxy:
-    def __init__(self, state: State) -> None:
-        self.state = state
+    def __init__(self, model: Model) -> None:
+        self.state, self._specs = model.make_state(), model.states
 
     @_as_core_ml()
     def read_state(self, name: str) -> Array:
@@ -47,7 +46,9 @@ class StateProxy:
 
     @_as_core_ml()
     def write_state(self, name: str, value: Any) -> None:
-        self.state.write(name, values.accepted_array(self.state._spec(name), value, "state"))
+        if name in self._specs:  # else `write` says which there are
+            value = values.accepted_array(self._specs[name], value, "state")
+        self.state.write(name, value)
 
 
 class ModelProxy:
@@ -81,7 +82,10 @@ class ModelProxy:
         feed = values.accepted(model.inputs, inputs)
         # The preface is Core ML's own, and callers look for it.
         with _as_core_ml("Unable to compute the prediction using ML Program: "):
-            outputs = model.predict(feed, state.state if state else None)
+            try:
+                outputs = model.predict(feed, state.state if state else None)
+            except ModelError:  # these inputs need the files again, and only the snapshot is left
+                outputs = self._loaded(again=True).predict(feed, state.state if state else None)
         self._predict_time = perf_counter_ns() - start
         return {name: values.returned(model.outputs[name], y) for name, y in outputs.items()}
 
@@ -90,7 +94,7 @@ class ModelProxy:
 
     @_as_core_ml()
     def newState(self) -> StateProxy:
-        return StateProxy(self._loaded().make_state())
+        return StateProxy(self._loaded())
 
     def get_compiled_model_path(self) -> str:
         with self._lock:
@@ -110,9 +114,9 @@ class ModelProxy:
     def _path(self) -> Path:
         return self._files.path if isinstance(self._files, Snapshot) else self._files
 
-    def _loaded(self) -> Model:
+    def _loaded(self, again: bool = False) -> Model:
         with self._lock:
-            if self._model is None:
+            if self._model is None or (again and isinstance(self._files, Snapshot)):
                 start = perf_counter_ns()
                 self._model = load(self._path, **self._options)
                 self._load_time = perf_counter_ns() - start

@@ -5,8 +5,9 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from offchip.base.digests import model_files
+from offchip.base.scratch import discard_with, scratch
 from offchip.errors import InputError
-from offchip.loading.cache import discard_with, model_files, scratch
 
 
 def temporary_folder(owner: object) -> Path:

@@ -4,16 +4,27 @@ from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
 from offchip.base.origin import Cost
+from offchip.errors import RunFailure
 from offchip.spec import Array
 
+CPU = "CPUExecutionProvider"
 # An ONNX Runtime execution provider: its name, or its name and options.
 Provider = str | tuple[str, dict[str, Any]]
+
+
+def provider_name(provider: Provider) -> str:
+    return provider if isinstance(provider, str) else provider[0]
+
+
+class BrokenAssumption(RunFailure):
+    """The inputs may suit the model, but not the code that was compiled for it."""
 
 
 class Engine(Protocol):
     """A prepared graph, opened and ready to run. `run` may be called from several threads."""
 
     name: str
+    provider: str  # the first of those that it really uses
 
     def run(self, inputs: Sequence[Array], spent: Collection[tuple[int, int]] = ()) -> list[Array]:
         """The graph's outputs from its inputs, both in order. The results are the caller's own.

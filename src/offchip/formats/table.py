@@ -1,23 +1,33 @@
-"""Opens a model with the reader of its format."""
+"""The formats, and which of them a path holds."""
 
 from pathlib import Path
 
-from offchip.errors import ModelError
-from offchip.formats.coreml.read import read
-from offchip.formats.coreml.source import CoreMLSource
-from offchip.formats.ryzen import bundle
-from offchip.formats.ryzen.source import source_of
-from offchip.graph.source import Source
-from offchip.locate.paths import format_of
+from offchip.base.files import StrPath
+from offchip.formats.base import Format
+from offchip.formats.coreml.format import CoreML
+from offchip.formats.onnx.format import Onnx
+from offchip.formats.ryzen.format import Meta, OffloadReport, Wrapper
+from offchip.formats.sniffing import Clues
+from offchip.locate.paths import locate
+
+# The first to recognise a file takes it. A Ryzen AI wrapper is an ONNX file too.
+FORMATS: tuple[type[Format], ...] = (CoreML, Wrapper, Onnx, Meta, OffloadReport)
+# Where the content is damaged, the name chooses the reader that will say how.
+_BY_SUFFIX: dict[str, type[Format]] = {".onnx": Onnx, ".json": Meta}
 
 
-def open_source(path: Path, function: str | None = None, random_weights: bool = False) -> Source:
-    """`path` comes from `locate`."""
-    match format_of(path):
-        case "coreml":
-            return CoreMLSource(read(path), function, random_weights)
-        case "report":
-            raise ModelError(
-                f"{path} is an offload report, not a model. `offchip inspect` reads it.", file=path
-            )
-    return source_of(bundle.read(path), function, random_weights)
+def find(name: StrPath) -> Path:
+    """The one bundle or file that `name` stands for, downloaded if it is on the Hub."""
+    return locate(name, _rank)
+
+
+def format_of(path: Path) -> Format:
+    """`path` comes from `find`."""
+    clues = Clues.of(path)
+    found = next(filter(None, (kind.sniff(clues) for kind in FORMATS)), None)
+    return found or _BY_SUFFIX.get(path.suffix.lower(), CoreML)(path)
+
+
+def _rank(file: Path) -> int | None:
+    ranks = (kind.rank(file) for kind in FORMATS) if file.is_file() else ()
+    return next((rank for rank in ranks if rank is not None), None)

@@ -50,6 +50,12 @@ class Builder:
         """The builder that made a model or a value."""
         return cast(Builder, made.builder if isinstance(made, Value) else made.meta["builder"])
 
+    def sibling(self) -> Builder:
+        """A builder of an empty model, whose new names will differ from all of this one's."""
+        other = Builder(self.model.graph.name or "main")
+        other.states, other._serial = self.states, self._serial
+        return other
+
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
         if not op_type[0].isupper():
             raise AttributeError(op_type)

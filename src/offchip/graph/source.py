@@ -1,28 +1,27 @@
 """What a reader of any format offers to the layers above it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Protocol
 
 import onnx_ir as ir
 
+from offchip.graph.value import Value
 from offchip.spec import Interface, Precision
 
 
-class Source(Protocol):
+class Source(ABC):
     """A model that has been read, and can be lowered."""
 
-    @property
-    def interface(self) -> Interface: ...
+    interface: Interface
+    notes: list[str]  # what the user should know about its results; lowering may add to it
 
     @property
+    @abstractmethod
     def files(self) -> list[Path]:
         """The files that it reads, beyond the one that it was opened by."""
 
-    @property
-    def notes(self) -> list[str]:
-        """What the user should know about its results."""
-
+    @abstractmethod
     def lower(
         self, precision: Precision, shapes: Mapping[str, tuple[int, ...]] | None = None
     ) -> ir.Model:
@@ -32,3 +31,8 @@ class Source(Protocol):
         It must not outlive the source, which may own the files of its weights.
         `shapes` fixes the shapes of flexible inputs.
         """
+
+    def element_types(self) -> set[str]:
+        """The names of the types that the model computes in, or stores weights in."""
+        values = (x for node in self.lower("declared").graph.all_nodes() for x in node.inputs)
+        return {x.fits.name for x in values if isinstance(x, Value) and x.fits is not None}

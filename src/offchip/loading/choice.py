@@ -1,6 +1,5 @@
 """Chooses the engine for a graph, by its structure alone, and prepares the graph for it."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,39 +16,43 @@ from offchip.spec import Interface
 
 # Below both, a model runs in about a millisecond, and compiling it takes a second or more.
 _LEAST_WEIGHTS, _LEAST_FLOPS = 2**20, 10**8
+_REMEDY = "Use the engine 'auto' or 'onnxruntime'."
+_PLEASE_REPORT = "This is a fault in offchip: please report it."
+
+
+class CompilerCrash(UnsupportedError):
+    """The fused engine failed in a way that it does not know to be one of its limits."""
 
 
 class Choice(NamedTuple):
     engine: str
     reason: str
+    warning: str | None = None
 
 
-def prepare(
-    model: ir.Model,
-    lower_again: Callable[[], ir.Model],
-    interface: Interface,
-    folder: Path,
-    options: Options,
-) -> Choice:
-    reason = "asked for"
+def prepare(model: ir.Model, interface: Interface, folder: Path, options: Options) -> Choice:
+    warning = None
     if options.engine == "fused":
         _compile(model, interface, folder, options)
-        return Choice("fused", reason)
-    if options.engine == "auto" and not options.on_cpu:
+        return Choice("fused", "asked for")
+    if options.engine == "onnxruntime":
+        reason = "asked for"
+    elif not options.on_cpu:
         reason = "the first provider is not the CPU"
-    elif options.engine == "auto" and not _is_large(model.graph):
+    elif not _is_large(model.graph):
         reason = "the model is too small to repay compiling"
-    elif options.engine == "auto":
+    else:
         try:
             _compile(model, interface, folder, options)
             return Choice("fused", "it has every op, and the model is large enough to gain")
         except UnsupportedError as error:
             reason = error.statement.rstrip(".")
+            if isinstance(error, CompilerCrash):
+                warning = f"{reason}, so ONNX Runtime runs it. {_PLEASE_REPORT}"
         for leftover in folder.iterdir():
             leftover.unlink()
-        model = lower_again() if model.meta.get("simplified") else model
     ort_prepare.prepare(model, folder, on_cpu=options.on_cpu)
-    return Choice("onnxruntime", reason)
+    return Choice("onnxruntime", reason, warning)
 
 
 def _is_large(graph: ir.Graph) -> bool:
@@ -68,9 +71,8 @@ def _compile(model: ir.Model, interface: Interface, folder: Path, options: Optio
         compiler.compile_model(model, folder, native.host(), ranges, options.precision == "fast")
     except (OffchipError, OSError):
         raise
+    except Unfit as error:
+        raise UnsupportedError(f"the fused engine cannot run {error}.", remedy=_REMEDY) from error
     except Exception as error:  # even a fault of the compiler's must leave the model usable
-        cause = error if isinstance(error, Unfit) else f"this model ({error!r})"
-        raise UnsupportedError(
-            f"the fused engine cannot run {cause}.",
-            remedy="Use the engine 'auto' or 'onnxruntime'.",
-        ) from error
+        cause = f"the fused engine's compiler failed on this model ({error!r})."
+        raise CompilerCrash(cause, remedy=f"{_REMEDY} {_PLEASE_REPORT}") from error

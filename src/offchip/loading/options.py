@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Literal, get_args
 
-from offchip.engines.base import Provider
+from offchip.engines.base import CPU, Provider, provider_name
 from offchip.errors import InputError, listed
 from offchip.spec import Precision, check_precision
 
@@ -15,15 +15,20 @@ _MOST_THREADS = 1024
 
 @dataclass(frozen=True)
 class Options:
-    function: str | None
-    precision: Precision
-    engine: EngineName
-    threads: int | None
-    providers: Sequence[Provider]
-    cache: bool
-    random_weights: bool
+    """`offchip.load` says what each means."""
+
+    function: str | None = None
+    precision: Precision = "fast"
+    engine: EngineName = "auto"
+    threads: int | None = None
+    providers: Sequence[Provider] = ()
+    cache: bool = True
+    random_weights: bool = False
 
     def __post_init__(self) -> None:
+        from offchip.engines.ort.providers import checked_providers
+
+        object.__setattr__(self, "providers", checked_providers(self.providers))
         check_precision(self.precision)
         if not isinstance(self.function, str | None):
             raise InputError(f"function must be a name, not {self.function!r}.")
@@ -42,8 +47,7 @@ class Options:
 
     @property
     def on_cpu(self) -> bool:
-        first = self.providers[0]
-        return (first if isinstance(first, str) else first[0]) == "CPUExecutionProvider"
+        return provider_name(self.providers[0]) == CPU
 
     @property
     def shaping(self) -> tuple[object, ...]:

@@ -1,21 +1,24 @@
 """A zipped model. Files are read in place, and only weights are ever extracted."""
 
+import io
+import os
 import shutil
 import stat
 import struct
 import tempfile
+import threading
 import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Self
+from typing import BinaryIO, Self, cast
 
 from offchip.base import limits
 from offchip.base.storage import HEAD_BYTES, Storage, confined
 from offchip.errors import ModelError, brief, listed
-from offchip.locate.layout import models_among
+from offchip.locate.layout import BUNDLE_SUFFIXES, models_among
 
 # What zipfile raises for a damaged archive.
 _DAMAGE = (
@@ -32,6 +35,30 @@ _ENCRYPTED = 0x1
 _UTF8_NAME = 0x800
 
 
+class _OpenedForEachRead(io.RawIOBase):
+    """A file that holds no handle, since on Windows one would keep the user from deleting it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._position, self._size = path.absolute(), 0, path.stat().st_size
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError("a place before the start of the file")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        with self._path.open("rb") as file:
+            file.seek(self._position)
+            data = file.read(min(size, self._size))
+        self._position += len(data)
+        return data
+
+
 class Archive(Storage):
     """The files under one folder of a zip."""
 
@@ -39,8 +66,9 @@ class Archive(Storage):
         self._path = path
         self._prefix = ""
         with self._unzipping():
-            self._zip = zipfile.ZipFile(path)
-        weakref.finalize(self, self._zip.close)
+            self._zip = zipfile.ZipFile(_OpenedForEachRead(path))
+        self._extracted: dict[str, BinaryIO] = {}
+        self._lock = threading.Lock()  # an extracted file has one position
         self._entries = _checked_entries(self._zip, path)
 
     @classmethod
@@ -73,8 +101,16 @@ class Archive(Storage):
         with self._unzipping(), self._zip.open(self._entries[self._prefix + name]) as file:
             return file.read(count)
 
-    def open(self, name: str) -> IO[bytes]:
-        """Extract to a nameless file, which the system deletes along with its last mapping."""
+    @contextmanager
+    def open(self, name: str) -> Iterator[BinaryIO]:
+        with self._lock:
+            if name not in self._extracted:
+                self._extracted[name] = self._extract(name)
+                weakref.finalize(self, self._extracted[name].close)
+            yield self._extracted[name]
+
+    def _extract(self, name: str) -> BinaryIO:
+        """To a nameless file, which the system deletes once it is closed."""
         entry = self._entries[self._prefix + name]
         with self._unzipping(), ExitStack() as on_failure:
             if shutil.disk_usage(tempfile.gettempdir()).free < entry.file_size:
@@ -88,7 +124,7 @@ class Archive(Storage):
                 shutil.copyfileobj(source, file, 2**20)
             file.flush()
             on_failure.pop_all()
-        return file
+        return cast(BinaryIO, file)
 
     @contextmanager
     def _unzipping(self) -> Iterator[None]:
@@ -102,6 +138,14 @@ class Archive(Storage):
                 remedy="Copy or download it again.",
                 file=self._path,
             ) from error
+
+
+def zips_a_model(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return bool(models_among(name.replace("\\", "/") for name in archive.namelist()))
+    except _DAMAGE:
+        return path.stem.endswith(BUNDLE_SUFFIXES)  # its reader will say what is wrong
 
 
 def _checked_entries(archive: zipfile.ZipFile, path: Path) -> dict[str, zipfile.ZipInfo]:

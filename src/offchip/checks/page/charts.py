@@ -74,12 +74,12 @@ def strips(rows: Mapping[str, Sequence[Bar]]) -> Markup:
 def buffer_map(buffers: BufferMap) -> Markup:
     """Ops run from left to right, and offsets from the bottom up."""
     bottom, count = 330, max(len(buffers.ops), 1)
-    arena = max(buffers.plan.scratch_with_reuse, 1)
+    arena = max(buffers.arena_bytes, 1)
     across, up = (_RIGHT - _LEFT) / count, (bottom - _TOP) / arena
     parts = [
         _rule(bottom - up * arena * i / 4, in_units(arena * i / 4, "B"), "grid") for i in range(5)
     ]
-    for index, tensor in enumerate(buffers.plan.scratch):
+    for index, tensor in enumerate(buffers.tensors):
         ops = " to ".join(
             dict.fromkeys(buffers.ops[i] for i in (tensor.first, tensor.last) if buffers.ops)
         )

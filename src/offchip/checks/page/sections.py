@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from offchip.base.origin import Origin
 from offchip.checks.closeness import show_snr
 from offchip.checks.divergence import Pair
+from offchip.checks.eligibility import CHIPS, STATUSES, Verdict
 from offchip.checks.findings import Finding, figure, grouped
 from offchip.checks.overflow import LARGEST
 from offchip.checks.page import charts
 from offchip.checks.page.charts import Bar
 from offchip.checks.page.markup import Markup, joined, row, table, tag
 from offchip.checks.report import Report
-from offchip.formats.coreml.checks.neural_engine import CHIPS, STATUSES, Verdict
 
 _LONGEST_NAME, _COSTLIEST, _MOST_REPEATS = 80, 15, 200
 _ERROR_TICKS: dict[float, str] = {-db: f"{db} dB" for db in range(100, -1, -20)}
@@ -23,8 +23,7 @@ class Sections:
     def __init__(self, report: Report) -> None:
         self._report = report
         self._pairs = {pair.actual.origin: pair for pair in report.ops}
-        found = report.neural_engine.ops if report.neural_engine else {}
-        self._verdicts = {site.origin: verdicts for site, verdicts in found.items()}
+        self._verdicts = dict(report.neural_engine.ops if report.neural_engine else ())
         ops = dict.fromkeys([*self._pairs, *self._verdicts])
         self._numbers = {op: number for number, op in enumerate(ops, 1)}
 
@@ -153,14 +152,14 @@ class Sections:
 
     def _buffers(self) -> Iterator[Markup]:
         for buffers in self._report.buffers:
-            plan, sizes = buffers.plan, ", ".join(f"{k} = {v}" for k, v in buffers.row.items())
+            sizes = ", ".join(f"{k} = {v}" for k, v in buffers.row.items())
             yield from _heading(
                 f"Buffer map of {_short(buffers.partition)}",
                 "Each box is a scratch tensor: its offset and size, over the ops of its life. "
-                f"The arena takes {charts.in_units(plan.scratch_with_reuse, 'B')}"
+                f"The arena takes {charts.in_units(buffers.arena_bytes, 'B')}"
                 f"{sizes and f' at {sizes}'}. "
-                f"At most {charts.in_units(plan.peak_live_scratch, 'B')} are live at once; without "
-                f"reuse they would take {charts.in_units(plan.scratch_without_reuse, 'B')}.",
+                f"At most {charts.in_units(buffers.peak_live_bytes, 'B')} are live at once; "
+                f"without reuse they take {charts.in_units(buffers.bytes_without_reuse, 'B')}.",
             )
             yield charts.buffer_map(buffers)
 

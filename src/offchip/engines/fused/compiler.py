@@ -33,6 +33,7 @@ from offchip.engines.fused.targets import native
 from offchip.engines.fused.targets.native import Target
 from offchip.engines.fused.translate.translation import Ranges, check_ops, translate
 from offchip.graph.builder import Builder
+from offchip.graph.clone import clone
 from offchip.graph.rewrites import simplify
 from offchip.graph.sizes import Atom, Size
 
@@ -42,7 +43,7 @@ def compile_model(
 ) -> None:
     """Raises Unfit if the graph has something that this engine lacks."""
     check_ops(model.graph)
-    model.meta["simplified"] = True
+    model = clone(model)  # another engine may have to take the graph as it was
     simplify(model)
     translation = translate(model.graph, ranges, target, fast)
     steps = memory.without_copies(fusion.fuse(translation.schedule.steps))

@@ -4,28 +4,33 @@ import json
 import os
 import re
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
 
+from offchip.base.cores import usable_cores
+from offchip.base.interrupts import interruptibly
 from offchip.base.origin import Cost, Origin
 from offchip.engines.base import Provider
-from offchip.errors import InputError, ModelError, RunFailure, UnsupportedError, listed
+from offchip.errors import ModelError, RunFailure, UnsupportedError
 from offchip.spec import Array
 
 GRAPH, WEIGHTS, ORIGINS = "graph.onnx", "weights.bin", "origins.json"
-IN_PLACE = "in_place.json"  # states that are updated in place, and the outputs that do it
-CPU = "CPUExecutionProvider"
+# Which outputs update each state in place, and whether the graph has a loop.
+TRAITS = "traits.json"
 # Nodes and values are named "op<index into ORIGINS>.<serial>". Fused nodes keep such a name.
 _ORIGIN_INDEX = re.compile(r"op(\d+)\.\d")
 _SOURCE_LINE = re.compile(r"(?s)^\S+\.(?:cc|h):\d+ (?:.*?(?:was false\. |\) (?=[A-Z]))|\w+ )")
 _ENGINES_OWN = Origin("layout changes", "added by the engine")
 # Rewrites dodge these too, but cannot where a rank is unknown.
 _FAULTY_FUSIONS = ["DivMulFusion", "GatherToSliceFusion"]
+_QUICK_SECONDS = 0.05
 _SILENT = 4  # errors come back as exceptions, so the log would only repeat them
 
 
@@ -46,7 +51,11 @@ class OrtEngine:
         self._origins = [Origin(*o) for o in json.loads((folder / ORIGINS).read_bytes())]
         self._session = self._start()
         self._inputs = [x.name for x in self._session.get_inputs()]
-        self._in_place: dict[str, list[str]] = json.loads((folder / IN_PLACE).read_bytes())
+        self.provider: str = self._session.get_providers()[0]
+        traits = json.loads((folder / TRAITS).read_bytes())
+        self._in_place: dict[str, list[str]] = traits["in_place"]
+        self._loops: bool = traits["loops"]
+        self._quick_size = -1  # the most input elements of any run that was over in a moment
         self._shapes = {y.name: y.shape for y in self._session.get_outputs()}
         updates = {name for names in self._in_place.values() for name in names}
         self._outputs = [y.name for y in self._session.get_outputs() if y.name not in updates]
@@ -54,7 +63,7 @@ class OrtEngine:
     def run(self, inputs: Sequence[Array], spent: Collection[tuple[int, int]] = ()) -> list[Array]:
         feed = dict(zip(self._inputs, inputs, strict=True))
         try:
-            results = self._run(self._session, feed)
+            results = self._stoppable_run(self._session, feed)
         except Exception as error:  # its exceptions share no base class
             raise RunFailure(_cause(error), op=self._origin(str(error))) from error
         return [
@@ -66,7 +75,7 @@ class OrtEngine:
         with tempfile.TemporaryDirectory() as scratch:
             session = self._start(profile_to=Path(scratch, "profile"))
             for _ in range(1 + runs):
-                self._run(session, dict(zip(self._inputs, inputs, strict=True)))
+                self._stoppable_run(session, dict(zip(self._inputs, inputs, strict=True)))
             events = json.loads(Path(session.end_profiling()).read_bytes())
         warm = min(e["ts"] + e["dur"] for e in events if e["name"] == "model_run")
         seconds: dict[Origin, float] = defaultdict(float)
@@ -75,9 +84,26 @@ class OrtEngine:
                 seconds[self._origin(event["name"]) or _ENGINES_OWN] += event["dur"] / 1e6 / runs
         return sorted(map(Cost._make, seconds.items()), key=lambda cost: -cost.seconds)
 
-    def _run(self, session: Any, feed: dict[str, Array]) -> list[Array]:
+    def _stoppable_run(self, session: Any, feed: dict[str, Array]) -> list[Array]:
+        """A run that Ctrl-C can stop needs a thread, which one known to be quick is spared."""
+        size, start = sum([x.size for x in feed.values()]), time.perf_counter()
+        if size <= self._quick_size:
+            results = self._run(session, feed)
+        else:
+            options = onnxruntime.RunOptions()
+            options.log_severity_level = _SILENT
+            run = partial(self._run, session, feed, options)
+            stop = partial(setattr, options, "terminate", True)
+            results = interruptibly(run, stop, must_end=bool(self._in_place))
+        if time.perf_counter() - start > _QUICK_SECONDS:
+            self._quick_size = min(self._quick_size, size - 1)
+        elif size > self._quick_size and not self._loops:
+            self._quick_size = size
+        return results
+
+    def _run(self, session: Any, feed: dict[str, Array], options: Any = None) -> list[Array]:
         if not self._in_place:
-            results: list[Array] = session.run(self._outputs, feed)
+            results: list[Array] = session.run(self._outputs, feed, options)
             return results
         binding = session.io_binding()
         for name, array in feed.items():
@@ -89,13 +115,13 @@ class OrtEngine:
             dtype, address = feed[state].dtype.type, feed[state].ctypes.data
             for name in updates:
                 binding.bind_output(name, "cpu", 0, dtype, self._shapes[name], address)
-        session.run_with_iobinding(binding)
+        session.run_with_iobinding(binding, options)
         found = feed | {n: y.numpy() for n, y in zip(fetched, binding.get_outputs(), strict=False)}
         return [found[name] for name in self._outputs]
 
     def _start(self, profile_to: Path | None = None) -> Any:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self._threads or _allowed_cores()
+        options.intra_op_num_threads = self._threads or _default_threads()
         options.log_severity_level = _SILENT
         if self._literal:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -103,12 +129,15 @@ class OrtEngine:
         if profile_to is not None:
             options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
         try:
-            return onnxruntime.InferenceSession(
-                self._folder / GRAPH,
-                options,
-                self._providers,
-                enable_fallback=False,
-                disabled_optimizers=_FAULTY_FUSIONS,
+            return interruptibly(
+                partial(
+                    onnxruntime.InferenceSession,
+                    self._folder / GRAPH,
+                    options,
+                    self._providers,
+                    enable_fallback=False,
+                    disabled_optimizers=_FAULTY_FUSIONS,
+                )
             )
         except Exception as error:
             kind = UnsupportedError if "NOT_IMPLEMENTED" in str(error) else ModelError
@@ -126,31 +155,7 @@ def _cause(error: Exception) -> str:
     return _SOURCE_LINE.sub("", cause).strip()
 
 
-def checked_providers(providers: Sequence[Provider] | str | None) -> list[Provider]:
-    """The providers by their full names. "cuda" will do for "CUDAExecutionProvider"."""
-    available = onnxruntime.get_available_providers()
-    known = {name.lower().removesuffix("executionprovider"): name for name in available}
-
-    def full(name: str) -> str:
-        found: str | None = known.get(str(name).lower().removesuffix("executionprovider"))
-        if found is None:
-            raise InputError(
-                f"this ONNX Runtime has no provider {name!r}, only {listed(available)}.",
-                remedy="Install the build that has it, such as onnxruntime-gpu.",
-            )
-        return found
-
-    chosen = [providers] if isinstance(providers, str) else providers or [CPU]
-    try:
-        return [full(p) if isinstance(p, str) else (full(p[0]), dict(p[1])) for p in chosen]
-    except (TypeError, ValueError, LookupError):
-        raise InputError(
-            f"providers must be a list of names or (name, options) pairs, not {providers!r}."
-        ) from None
-
-
-def _allowed_cores() -> int:
-    """Left to itself (0), ONNX Runtime also takes the cores that the process was kept off."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    allowed = len(affinity(0)) if affinity else 0
-    return allowed if allowed != os.cpu_count() else 0
+def _default_threads() -> int:
+    """Given 0, ONNX Runtime takes each physical core, even those that the process may not use."""
+    cores = usable_cores()
+    return 0 if cores == os.cpu_count() else cores

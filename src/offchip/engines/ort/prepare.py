@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from offchip.base.files import require_room
 from offchip.base.origin import Origin
-from offchip.engines.ort.engine import GRAPH, IN_PLACE, ORIGINS, WEIGHTS
+from offchip.engines.ort.engine import GRAPH, ORIGINS, TRAITS, WEIGHTS
 from offchip.engines.ort.in_place import update_in_place
 from offchip.graph.builder import origin_of
 from offchip.graph.rewrites import dodge_faults, tidy, tune_for_cpu
@@ -31,7 +31,8 @@ def save(model: ir.Model, folder: Path, shared: dict[ir.Value, list[ir.Value]]) 
     require_room(folder, weight_bytes(model))
     (folder / ORIGINS).write_text(json.dumps(_name_by_origin(model.graph)))
     names = {state.name: [y.name for y in results] for state, results in shared.items()}
-    (folder / IN_PLACE).write_text(json.dumps(names))
+    loops = any(node.op_type == "Loop" for node in model.graph.all_nodes())
+    (folder / TRAITS).write_text(json.dumps({"in_place": names, "loops": loops}))
     ir.save(
         model,
         folder / GRAPH,

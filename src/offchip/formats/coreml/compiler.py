@@ -88,7 +88,7 @@ def _write_program(model: CoreMLModel, folder: Path) -> None:
         target = folder / Weights(Folder(folder)).name(blob)
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("wb") as copy:
-            copy.write(model.weights.content(blob, model.origin).data)
+            model.weights.copy_file(blob, model.origin, copy)
 
 
 def _without_classify(body: Block, scores: str) -> Block:

@@ -2,11 +2,10 @@
 
 import os
 import posixpath
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from offchip.base.storage import Folder, Storage, decoded
+from offchip.base.storage import Folder, Storage
 from offchip.errors import InputError, ModelError, did_you_mean, listed
 from offchip.formats.coreml import proto
 from offchip.formats.coreml.classifier import Classifier
@@ -19,6 +18,7 @@ from offchip.formats.coreml.containers.bundle import (
 from offchip.formats.coreml.containers.description import Description, description_from
 from offchip.formats.coreml.containers.kinds import refusal, stages_of
 from offchip.formats.coreml.containers.manifest import root_model
+from offchip.formats.coreml.containers.sniff import Container, as_damaged, by_content
 from offchip.formats.coreml.containers.weights import Weights
 from offchip.formats.coreml.interface import DescriptionError, interface_of
 from offchip.formats.coreml.mil.program import Program
@@ -27,11 +27,10 @@ from offchip.formats.coreml.mil.text import parse
 from offchip.formats.coreml.mil.validate import validate
 from offchip.formats.coreml.pipeline import Stage, joined
 from offchip.formats.coreml.suppression import suppression_stage
+from offchip.formats.sniffing import Clues
 from offchip.locate.layout import COMPILED_MARKERS, MANIFEST, USUAL_ROOT_MODEL
 from offchip.locate.zips import Archive
 from offchip.spec import Interface
-
-_MIL = re.compile(r"[\s|:-]*+program\s*\(")
 
 
 @dataclass(frozen=True)
@@ -62,19 +61,20 @@ class CoreMLModel:
         return name
 
 
-def read(path: Path) -> CoreMLModel:
-    """Read a bundle or a single file, as `locate` returns them. No weight file is opened."""
+def read(path: Path, container: Container | None = None) -> CoreMLModel:
+    """Read a bundle or a single file, sniffed unless `container` is known. No weight is read."""
     if path.is_dir():
         return _read_bundle(Folder(path))
     # In the Hub's cache the weights lie beside the link; for a user's shortcut, beside its target.
     if not _has_weights(path) and _has_weights(target := path.resolve()):
         path = target
-    folder = Folder(path.parent)
-    folder.require(path.name, "a model")
-    if not folder.head(path.name).startswith(b"PK"):
-        return _read_file(folder, path.name)
-    archive, single_file = Archive.of_model(path)
-    return _read_file(archive, single_file) if single_file else _read_bundle(archive)
+    storage: Storage = Folder(path.parent)
+    name: str | None = path.name
+    container = container or _sniffed(storage, path.name)
+    if container is Container.ZIP:
+        storage, name = Archive.of_model(path)
+        container = _sniffed(storage, name) if name else None
+    return _read_file(storage, name, container) if name else _read_bundle(storage)
 
 
 def from_spec(
@@ -151,22 +151,25 @@ def _read_bundle(storage: Storage) -> CoreMLModel:
     return read_compiled(storage)
 
 
-def _read_file(storage: Storage, name: str) -> CoreMLModel:
-    origin = storage.shown(name)
+def _sniffed(storage: Storage, name: str) -> Container | None:
     storage.require(name, "a model")
-    head = storage.head(name)
-    protobuf = head.startswith(b"\x08")  # its first field is the specification's version
-    if _MIL.match(decoded(head)) or (name.endswith(".mil") and not protobuf):
+    clues = Clues.within(Path(name), storage.head(name))
+    return by_content(clues) or as_damaged(clues)
+
+
+def _read_file(storage: Storage, name: str, container: Container | None) -> CoreMLModel:
+    origin = storage.shown(name)
+    if container is Container.TEXT:
         program = parse(storage.text(name, "the program"), origin)
         return _assembled("mil", origin, program, None, Weights(storage))
-    if not protobuf:
-        raise ModelError(
-            f"{origin} is not a Core ML model.",
-            remedy="Expected an .mlmodelc or .mlpackage folder, a zip of one, an .mlmodel or a"
-            " model.mil.",
-            file=origin,
-        )
-    return _read_protobuf(storage, name, "mlmodel")
+    if container is Container.PROTOBUF:
+        return _read_protobuf(storage, name, "mlmodel")
+    raise ModelError(
+        f"{origin} is not a Core ML model.",
+        remedy="Expected an .mlmodelc or .mlpackage folder, a zip of one, an .mlmodel or a"
+        " model.mil.",
+        file=origin,
+    )
 
 
 def _read_protobuf(storage: Storage, name: str, format: str) -> CoreMLModel:

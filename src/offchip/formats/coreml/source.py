@@ -6,18 +6,23 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from offchip.checks.probes import Probes
+from offchip.checks.steps import Probed
+from offchip.formats.coreml.checks.tracer import Tracer
 from offchip.formats.coreml.lower import Watcher, lower, place
 from offchip.formats.coreml.mil.program import DTYPES, Blob, Operation, TensorType
 from offchip.formats.coreml.mil.tensors import fixed_shape
+from offchip.formats.coreml.mil.walk import operations
 from offchip.formats.coreml.read import CoreMLModel
 from offchip.formats.coreml.stand_in import StandIns
+from offchip.graph.source import Source
 from offchip.graph.weight import Weight
 from offchip.spec import Precision
 
 _STAND_IN_NOTE = "The weights are missing and random ones stand in: the outputs mean nothing."
 
 
-class CoreMLSource:
+class CoreMLSource(Source):
     def __init__(
         self, model: CoreMLModel, function: str | None = None, random_weights: bool = False
     ) -> None:
@@ -49,6 +54,16 @@ class CoreMLSource:
             shapes=shapes,
             watcher=watcher,
         )
+
+    def lower_probed(
+        self, precision: Precision, shapes: Mapping[str, tuple[int, ...]], probes: Probes
+    ) -> Probed:
+        tracer = Tracer(probes)
+        return Probed(self.lower(precision, shapes, tracer), tracer.steps, tracer.strays)
+
+    def element_types(self) -> set[str]:
+        types = {y.type for op in operations(self.function.body) for y in op.outputs}
+        return {DTYPES[kind.dtype].name for kind in types if isinstance(kind, TensorType)}
 
     @cached_property
     def _stand_ins(self) -> StandIns:

@@ -13,6 +13,7 @@ from offchip.formats.onnx.file_node import Extension, Typed
 from offchip.formats.onnx.read import OnnxFile, declared_dims, element_type
 from offchip.formats.onnx.replay import Scope, standard_opset, unsupported
 from offchip.graph.builder import Builder
+from offchip.graph.source import Source
 from offchip.graph.weight import Weight
 from offchip.spec import Interface, Precision, Spec, working_dtype
 
@@ -20,7 +21,7 @@ STAND_IN_NOTE = "The weights are missing and random ones stand in: the outputs m
 _FLOAT64_NOTE = "The model has float64 tensors, which are computed in float32."
 
 
-class OnnxSource:
+class OnnxSource(Source):
     """`extensions` lowers ops of other domains, by names such as "com.example.Op"."""
 
     def __init__(

@@ -18,7 +18,6 @@ from offchip.formats.onnx import read as onnx_file
 from offchip.formats.onnx.read import OnnxFile
 from offchip.formats.ryzen import meta as meta_file
 from offchip.formats.ryzen.meta import Meta, Tensor
-from offchip.locate.paths import format_of
 from offchip.spec import Array
 
 DOMAIN = "com.ryzenai"
@@ -133,22 +132,16 @@ def is_dispatch(node: onnx.NodeProto) -> bool:
     return node.op_type.startswith("DynamicDispatch")
 
 
-def is_ryzen(file: OnnxFile) -> bool:
-    return any(node.domain == DOMAIN or is_dispatch(node) for node in file.proto.graph.node)
-
-
 def meta_name(node_name: str) -> str:
     return f"cache/{node_name}{META_SUFFIX}"
 
 
-def read(path: Path) -> Bundle:
-    """`path` is a meta, or an ONNX file."""
-    if format_of(path) != "meta":
-        return around(onnx_file.read(path))
+def read_meta(path: Path) -> Bundle:
     return Bundle(path, None, _partitions(path))
 
 
-def around(wrapper: OnnxFile) -> Bundle:
+def read_wrapper(path: Path) -> Bundle:
+    wrapper = onnx_file.read(path)
     bundle, folder = Bundle(wrapper.path, wrapper), wrapper.path.parent
     loaded: dict[Path, dict[str, Partition]] = {}
     for node in filter(is_dispatch, wrapper.proto.graph.node):

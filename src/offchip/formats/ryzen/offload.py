@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 
-from offchip.errors import OffchipError
+from offchip.errors import InputError, OffchipError
+from offchip.formats.base import Format
+from offchip.formats.onnx.format import Onnx
+from offchip.formats.ryzen import report
 from offchip.formats.ryzen.bundle import Bundle, is_dispatch
+from offchip.formats.ryzen.format import OffloadReport, Partitioned
 from offchip.formats.ryzen.source import source_of
 from offchip.graph.builder import origin_of
 from offchip.graph.flops import count_flops
@@ -43,6 +47,23 @@ class Work:
     exact: bool = False
     shapes: dict[str, tuple[int, ...]] | None = None
     unknown_because: str | None = None
+
+
+def read_offload(found: Format) -> tuple[report.Report, Bundle | None]:
+    """What a model offloads, and the model unless there is only its report."""
+    match found:
+        case OffloadReport():
+            return report.read(found.path), None
+        case Partitioned():
+            bundle = found.bundle
+        case Onnx():  # of which nothing is offloaded
+            bundle = Bundle(found.path, found.file)
+        case _:
+            raise InputError(
+                f"{found.path} is not a Ryzen AI model.",
+                remedy="Make one with `offchip partition`.",
+            )
+    return report.of(bundle), bundle
 
 
 def usual_reason(op_type: str) -> str:

@@ -11,11 +11,12 @@ import onnx_ir as ir
 
 from offchip.errors import InputError, ModelError, did_you_mean, listed
 from offchip.formats.onnx.file_node import FileNode, Typed
+from offchip.formats.onnx.format import refuse_function
 from offchip.formats.onnx.read import OnnxFile, element_type
 from offchip.formats.onnx.replay import qualified
 from offchip.formats.onnx.source import OnnxSource
 from offchip.formats.ryzen import lower
-from offchip.formats.ryzen.bundle import DOMAIN, Bundle, Partition, is_dispatch, is_ryzen, meta_name
+from offchip.formats.ryzen.bundle import DOMAIN, Bundle, Partition, is_dispatch, meta_name
 from offchip.formats.ryzen.meta import Dim, Row, as_dim, resolved
 from offchip.formats.ryzen.symbols import Choice
 from offchip.graph.builder import Builder
@@ -30,10 +31,7 @@ _CASTS |= {("float16", "bfloat16"), ("bfloat16", "float16")}
 def source_of(bundle: Bundle, function: str | None = None, random_weights: bool = False) -> Source:
     """`function` chooses among the nodes of a combined meta."""
     if bundle.wrapper is not None:
-        if function is not None:
-            raise InputError(f"{bundle.path} is one ONNX graph, with no function {function!r}.")
-        if not is_ryzen(bundle.wrapper):
-            return OnnxSource(bundle.wrapper, random_weights)
+        refuse_function(bundle.path, function)
         return WrapperSource(bundle, bundle.wrapper, random_weights)
     names = list(bundle.partitions)
     if (function is None and names[1:]) or (function is not None and function not in names):
@@ -45,7 +43,7 @@ def source_of(bundle: Bundle, function: str | None = None, random_weights: bool 
     return MetaSource(bundle, bundle.partitions[function or names[0]], random_weights)
 
 
-class MetaSource:
+class MetaSource(Source):
     """One partition, with the tensors of its `in` and `out` buffers as the interface."""
 
     def __init__(self, bundle: Bundle, partition: Partition, random_weights: bool) -> None:

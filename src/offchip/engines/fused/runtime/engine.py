@@ -1,17 +1,17 @@
 """Runs a compiled graph: checks the sizes, lays out memory, and makes one native call."""
 
 import itertools
-import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
+from offchip.base.cores import usable_cores
 from offchip.base.origin import Cost, Origin
-from offchip.engines.base import Engine
+from offchip.engines.base import CPU, BrokenAssumption
 from offchip.engines.fused.runtime.pool import Pool
 from offchip.engines.fused.runtime.program import (
     CODE,
@@ -30,9 +30,6 @@ from offchip.spec import Array
 _TASK_CYCLES = 6000  # less work than this is not worth handing to another thread
 _TASKS_PER_THREAD = 16
 _MOST_PLANS = 64
-
-# Gives an engine for inputs of these shapes, which break an assumption of the compiled code.
-Substitute = Callable[[tuple[tuple[int, ...], ...]], Engine]
 
 
 class _Plan:
@@ -81,11 +78,11 @@ class _Workspace:
 
 
 class FusedEngine:
-    name = "fused"
+    name, provider = "fused", CPU
 
-    def __init__(self, folder: Path, threads: int | None, substitute: Substitute | None) -> None:
+    def __init__(self, folder: Path, threads: int | None) -> None:
         self._program = program = Program.read(folder)
-        self._threads, self._substitute = int(threads or _allowed_cores()), substitute
+        self._threads = int(threads or usable_cores())
         self._constants = _read(folder / CONSTANTS)
         library = Library((folder / CODE).read_bytes())
         addresses = {name: library.address(name) for name in {c.kernel for c in program.calls}}
@@ -98,8 +95,6 @@ class FusedEngine:
 
     def run(self, inputs: Sequence[Array], spent: Collection[tuple[int, int]] = ()) -> list[Array]:
         plan = self._plan(inputs)
-        if not isinstance(plan, _Plan):
-            return plan.run(inputs)
         with self._bound(plan, inputs, spent) as (space, outputs):
             self._call(plan, space, 0, len(plan.calls))
         return outputs
@@ -107,8 +102,6 @@ class FusedEngine:
     def profile(self, inputs: Sequence[Array], runs: int) -> list[Cost]:
         """A fused step counts for the op that it began as."""
         plan = self._plan(inputs)
-        if not isinstance(plan, _Plan):
-            return plan.profile(inputs, runs)
         seconds: dict[Origin, float] = defaultdict(float)
         self.run(inputs)
         for _ in range(runs):
@@ -117,28 +110,27 @@ class FusedEngine:
                     seconds[Origin(*call.origin)] += self._call(plan, space, i, i + 1) / runs
         return sorted(map(Cost._make, seconds.items()), key=lambda cost: -cost.seconds)
 
-    def _plan(self, inputs: Sequence[Array]) -> _Plan | Engine:
+    def _plan(self, inputs: Sequence[Array]) -> _Plan:
         for x, (dtype, rank) in zip(inputs, self._types, strict=True):
             if not (x.dtype == dtype and x.ndim == rank and x.flags.c_contiguous):
                 raise InputError(f"an input is not a contiguous array of {dtype} with {rank} axes.")
         shapes = tuple([x.shape for x in inputs])
         key = shapes, *[inputs[i].tobytes() for i in self._deciding]
         if (plan := self._plans.get(key)) is None:
-            if not isinstance(fresh := self._new_plan(inputs), _Plan):
-                return fresh
+            fresh = self._new_plan(inputs)
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             plan = self._plans[key] = fresh
         return plan
 
-    def _new_plan(self, inputs: Sequence[Array]) -> _Plan | Engine:
+    def _new_plan(self, inputs: Sequence[Array]) -> _Plan:
         values = self._program.evaluate(inputs)
         for holds, message, shown in self._program.checks:
             if values[holds]:
                 continue
-            if message is None and self._substitute:
-                return self._substitute(tuple(x.shape for x in inputs))
-            cause = (message or "their sizes do not fit").format(*(values[r] for r in shown))
+            if message is None:
+                raise BrokenAssumption("their sizes do not fit.")
+            cause = message.format(*(values[r] for r in shown))
             raise RunFailure(f"{cause}.")
         try:
             return _Plan(self._program, values, self._kernels, self._threads)
@@ -203,8 +195,3 @@ def _read(path: Path) -> Array:
     with path.open("rb") as file:
         file.readinto(array.data)
     return array
-
-
-def _allowed_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1

@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from offchip.base.digests import model_files
 from offchip.base.storage import Folder
 from offchip.checks.findings import Finding
 from offchip.errors import ModelError, printable
 from offchip.formats.coreml.lower import place
 from offchip.formats.coreml.mil.walk import blobs
 from offchip.formats.coreml.read import CoreMLModel
-from offchip.loading.cache import model_files
-
-_OWN_SUFFIXES = (".bin", ".json", ".mil", ".mlmodel")
+from offchip.locate.layout import OWN_SUFFIXES
 
 
 def damaged(error: ModelError, where: object, code: str = "damaged-file") -> Finding:
@@ -23,7 +22,7 @@ def replaced_files(bundle: Path) -> Iterator[Finding]:
     """Core ML may need a file that offchip never reads, so each is looked at."""
     folder = Folder(bundle)
     for file in model_files(bundle) if bundle.is_dir() else ():
-        if file.suffix in _OWN_SUFFIXES and not file.name.startswith("."):
+        if file.suffix in OWN_SUFFIXES and not file.name.startswith("."):
             name = file.relative_to(bundle).as_posix()
             try:
                 if folder.size(name):

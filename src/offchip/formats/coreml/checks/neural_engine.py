@@ -5,20 +5,15 @@ docs/neural-engine.md lists the rules, and sets their results beside measurement
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
 
 from offchip.base.origin import Origin
+from offchip.checks.eligibility import CHIPS, STATUSES, Eligibility, Share, Status, Verdict
 from offchip.checks.findings import Finding
 from offchip.formats.coreml.checks.shapes import Survey
 from offchip.formats.coreml.checks.sites import Site, Tensor, is_constant
 from offchip.formats.coreml.mil.program import Operation, TensorType
 from offchip.formats.coreml.suppression import SUPPRESSION
 from offchip.spec import Interface, Shape
-
-Status = Literal["eligible", "uncertain", "blocked"]
-STATUSES: tuple[Status, ...] = "eligible", "uncertain", "blocked"
-CHIPS = "M1", "M2", "M3", "M4"  # with A14, A15 and A16 as M2, M3 and M4; M4 stands for later ones
 
 _NO_PATH = {"lstm", "gru", "rnn", "logical_and", "logical_or", "logical_xor", "mod", "reduce_prod"}
 _NO_PATH |= {"one_hot", "non_zero", "shape", "band_part", "reverse_sequence", "sliding_windows"}
@@ -35,30 +30,10 @@ _GIVE_INDICES = {"argsort", "reduce_argmax", "reduce_argmin", "topk"}
 _MOST_ENUMERATED = 128
 
 
-class Verdict(NamedTuple):
-    status: Status
-    reason: str = ""
-    remedy: str | None = None
+Verdicts = dict[Site, dict[str, Verdict]]  # by chip
 
 
-@dataclass(frozen=True)
-class Share:
-    """One chip's view of the model."""
-
-    ops: dict[Status, int]
-    flops: dict[Status, float] | None  # as parts of one; None if there are none to count
-    hand_overs: int  # the fewest passes between the Neural Engine and another processor
-
-
-@dataclass(frozen=True)
-class Eligibility:
-    ops: dict[Site, dict[str, Verdict]]  # by chip
-    chips: dict[str, Share]
-
-
-def eligibility(
-    program: Sequence[Site], interface: Interface, surveys: Sequence[Survey]
-) -> Eligibility:
+def judge(program: Sequence[Site], interface: Interface, surveys: Sequence[Survey]) -> Verdicts:
     sizes = max(surveys, key=lambda survey: survey.largest).shapes if surveys else {}
     whole_model = list(_flexibility(interface))
     ops = {}
@@ -69,12 +44,16 @@ def eligibility(
                 chip: _gravest([*whole_model, *_types(site), *_rules(site, shapes, chip)])
                 for chip in CHIPS
             }
-    flops = surveys[0].flops if surveys else {}
-    return Eligibility(ops, {chip: _share(ops, chip, flops) for chip in CHIPS})
+    return ops
 
 
-def notes(found: Eligibility) -> Iterator[Finding]:
-    for site, verdicts in found.ops.items():
+def eligibility(ops: Verdicts, flops: Mapping[Origin, int]) -> Eligibility:
+    by_origin = [(site.origin, verdicts) for site, verdicts in ops.items()]
+    return Eligibility(by_origin, {chip: _share(ops, chip, flops) for chip in CHIPS})
+
+
+def notes(ops: Verdicts) -> Iterator[Finding]:
+    for site, verdicts in ops.items():
         for verdict in dict.fromkeys(verdicts.values()):
             if verdict.status != "eligible":
                 chips = [chip for chip in CHIPS if verdicts[chip] == verdict]

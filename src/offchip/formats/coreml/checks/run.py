@@ -1,36 +1,65 @@
 """All the checks of one Core ML model, in order."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from offchip.checks.closeness import USUAL
+from offchip.checks.costs import flops_by_op
 from offchip.checks.findings import Finding
 from offchip.checks.literal import Feed
 from offchip.checks.numerics import check_numerics
 from offchip.checks.report import Report
-from offchip.errors import ModelError, UnsupportedError
+from offchip.errors import ModelError, OffchipError, UnsupportedError
+from offchip.formats.base import INPUTS_UNUSED, CheckRequest, usual_shapes
 from offchip.formats.coreml.checks import damage, description, integers, neural_engine
 from offchip.formats.coreml.checks.constants import blame_constants, infinite_constants
 from offchip.formats.coreml.checks.neural_engine_numerics import reported_faults
-from offchip.formats.coreml.checks.shapes import try_shapes
+from offchip.formats.coreml.checks.shapes import Survey, try_shapes
 from offchip.formats.coreml.checks.sites import sites
 from offchip.formats.coreml.checks.suggest import suggest_float32
 from offchip.formats.coreml.interface import DescriptionError
 from offchip.formats.coreml.lower import unsupported
-from offchip.formats.coreml.read import read
+from offchip.formats.coreml.read import CoreMLModel
 from offchip.formats.coreml.source import CoreMLSource
 from offchip.locate.layout import BUNDLE_SUFFIXES
 
 _UNSUPPORTED = "offchip cannot run this op, so it checks the model only in part."
 
 
-def check_files(
-    path: Path, function: str | None, random_weights: bool, report: Report
+def check(
+    path: Path, read: Callable[[], CoreMLModel], request: CheckRequest, report: Report
+) -> None:
+    source = _check_files(path, read, request, report)
+    can_run = source and _check_program(source, report)
+    if source and source.notes:
+        request.warn("the weights are missing, so random ones stand in for them.")
+        can_run = can_run and request.random_weights
+    if source and can_run and request.feed:
+        _check_run(source, request.feed(source), report, request.suggest)
+    elif request.feed:
+        request.warn(INPUTS_UNUSED)
+    if source and request.function is None:
+        _check_other_functions(source, report)
+
+
+def add_overview(open_source: Callable[[], CoreMLSource], report: Report) -> None:
+    with suppress(OffchipError):
+        source, survey = open_source(), Survey()
+        graph = source.lower("float32", usual_shapes(source.interface), survey).graph
+        report.flops = survey.flops = flops_by_op(graph)
+        program = list(sites(source.function.body, source.model.origin))
+        verdicts = neural_engine.judge(program, source.interface, [survey])
+        report.neural_engine = neural_engine.eligibility(verdicts, report.flops)
+
+
+def _check_files(
+    path: Path, read: Callable[[], CoreMLModel], request: CheckRequest, report: Report
 ) -> CoreMLSource | None:
     """Read the model. It is returned unless what the report now has stops the other checks."""
     try:
-        model = read(path)
+        model = read()
     except ModelError as error:
         code = description.CODE if isinstance(error, DescriptionError) else "damaged-file"
         report.findings.append(damage.damaged(error, path, code))
@@ -38,16 +67,17 @@ def check_files(
     if model:
         # A bare program is often passed around without its weights. A bundle is not.
         bare = path.suffix not in (*BUNDLE_SUFFIXES, ".zip")
-        report.findings += damage.damaged_weights(model, may_be_missing=bare or random_weights)
+        may_be_missing = bare or request.random_weights
+        report.findings += damage.damaged_weights(model, may_be_missing=may_be_missing)
         # Stand-ins will do for weights that are absent, but not for those that are cut short.
         if any(damage.damaged_weights(model, may_be_missing=True)):
             model = None
     told = " ".join(finding.message for finding in report.findings)
     report.findings += [f for f in damage.replaced_files(path) if f.where not in told]
-    return CoreMLSource(model, function, random_weights=True) if model else None
+    return CoreMLSource(model, request.function, random_weights=True) if model else None
 
 
-def check_program(source: CoreMLSource, report: Report) -> bool:
+def _check_program(source: CoreMLSource, report: Report) -> bool:
     """The checks that need no inputs. Returns whether offchip can run the model."""
     program = list(sites(source.function.body, source.model.origin))
     refused = {op for uses in unsupported(source.function).values() for op in uses}
@@ -64,17 +94,18 @@ def check_program(source: CoreMLSource, report: Report) -> bool:
         found, surveys = [Finding("unsupported-op", "warning", str(error), source.model.origin)], []
     report.findings += found
     report.flops = surveys[0].flops if surveys else {}
-    report.neural_engine = neural_engine.eligibility(program, source.interface, surveys)
-    report.findings += neural_engine.notes(report.neural_engine)
+    verdicts = neural_engine.judge(program, source.interface, surveys)
+    report.neural_engine = neural_engine.eligibility(verdicts, report.flops)
+    report.findings += neural_engine.notes(verdicts)
     return bool(surveys)
 
 
-def check_other_functions(source: CoreMLSource, report: Report) -> None:
+def _check_other_functions(source: CoreMLSource, report: Report) -> None:
     """The errors and warnings that need no inputs. The rest of a report is of one function."""
     for name in source.model.interfaces:
         if name != source.function.name:
             own = Report()
-            check_program(CoreMLSource(source.model, name, random_weights=True), own)
+            _check_program(CoreMLSource(source.model, name, random_weights=True), own)
             report.findings += [
                 replace(finding, message=f"In function {name!r}: {finding.message}")
                 for finding in own.findings
@@ -82,8 +113,8 @@ def check_other_functions(source: CoreMLSource, report: Report) -> None:
             ]
 
 
-def check_run(
-    source: CoreMLSource, feed: Feed, report: Report, suggest: Callable[[int], None] | None = None
+def _check_run(
+    source: CoreMLSource, feed: Feed, report: Report, suggest: Callable[[int], None] | None
 ) -> None:
     """The checks that need inputs. `suggest` asks for the float32 search, and is told of trials."""
     if (declared := check_numerics(source, feed, source.model.origin, report)) is None:

@@ -6,14 +6,13 @@ the outputs are right, and then takes out all that it can. Each set is tried by 
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
-from offchip.base.origin import Origin
 from offchip.checks.closeness import Difference, Tolerance, difference
 from offchip.checks.divergence import paired
 from offchip.checks.literal import Feed, named_results, run_literally, shapes_of
 from offchip.checks.overflow import LARGEST
 from offchip.checks.probes import Reading
+from offchip.checks.report import Suggestion
 from offchip.checks.trace import trace
 from offchip.errors import InputError
 from offchip.formats.coreml.checks.mixed_precision import (
@@ -44,17 +43,6 @@ _FOLLOW_TRANSPOSES = """\
     while getattr(op, "op_type", "") == "transpose":  # renamed later, so it goes with its source
         op = op.x.op or op.x
 """
-
-
-@dataclass(frozen=True)
-class Suggestion:
-    """`ops` is empty if the outputs are right already, and None if no set makes them so."""
-
-    ops: list[Origin] | None
-    of_ops: int
-    outputs: list[Difference]  # from the model all in float32, with those ops kept
-    code: str | None = None
-    assumes_finite_constants: bool = False
 
 
 def suggest_float32(

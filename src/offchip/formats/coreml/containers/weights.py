@@ -1,15 +1,13 @@
 """Tensors in weight files: each is a 64-byte record that points to its data."""
 
 import math
-import mmap
 import posixpath
 import struct
+from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
-import numpy as np
-
-from offchip.base.storage import Folder, Storage, confined, is_lfs_pointer, reading
+from offchip.base.storage import Folder, Storage, confined, is_lfs_pointer
 from offchip.errors import ModelError, brief
 from offchip.formats.coreml.mil.program import Blob, Program, TensorType
 from offchip.formats.coreml.mil.tensors import byte_count, fixed_shape, from_bytes, show_tensor
@@ -38,11 +36,13 @@ _DTYPES = {
     16: "fp8e4m3fn",
     17: "fp8e5m2",
 }
+_TENSORS_KEPT = 4
+_COPIED_AT_ONCE = 2**24
 _MODEL_PATH = "@model_path/"
 
 
 class Weights:
-    """The weight files of one program, each mapped into memory when it is first needed.
+    """The weight files of one program, from which each tensor is read when it is needed.
 
     `base` is the folder within `storage` that "@model_path" stands for. `where`, in the methods,
     is the place in the program that refers to the blob, such as "Enc.mlmodelc/model.mil:12".
@@ -51,7 +51,9 @@ class Weights:
     def __init__(self, storage: Storage, base: str = "") -> None:
         self._storage = storage
         self._base = base
-        self._mapped: dict[str, Array] = {}
+        self._sizes: dict[str, int] = {}  # of the files that were found to be sound
+        # Several slices of one tensor are mostly wanted one after another.
+        self._read = lru_cache(_TENSORS_KEPT)(storage.span)
 
     @classmethod
     def in_folder(cls, folder: Path) -> Self:
@@ -71,7 +73,7 @@ class Weights:
     def present(self, blob: Blob) -> bool:
         """Whether the blob's file is there, and is more than a Git LFS pointer."""
         name = self.name(blob)
-        if name in self._mapped:
+        if name in self._sizes:
             return True
         return self._storage.exists(name) and not is_lfs_pointer(self._storage.head(name))
 
@@ -85,29 +87,34 @@ class Weights:
 
     def check(self, blob: Blob, type: TensorType, where: str) -> None:
         """Check that the blob is there, whole and of this type, without reading its data."""
-        self._data(blob, type, where)
+        self._extent(blob, type, where)
 
     def array(self, blob: Blob, type: TensorType, where: str) -> Array:
-        """The tensor, read-only. It is a view of the file unless it had to be unpacked."""
-        return from_bytes(self._data(blob, type, where), type.dtype, fixed_shape(type))
+        """The tensor, read-only."""
+        data = self._read(self.name(blob), *self._extent(blob, type, where))
+        return from_bytes(data, type.dtype, fixed_shape(type))
 
-    def content(self, blob: Blob, where: str) -> Array:
-        """The bytes of the whole file that holds the blob."""
-        return self._file(self.name(blob), where)
-
-    def _data(self, blob: Blob, type: TensorType, where: str) -> Array:
+    def copy_file(self, blob: Blob, where: str, target: BinaryIO) -> None:
+        """Copy the whole file that holds the blob."""
         name = self.name(blob)
-        file = self._file(name, where)
+        size = self._size(name, where)
+        for start in range(0, size, _COPIED_AT_ONCE):
+            target.write(self._storage.span(name, start, min(_COPIED_AT_ONCE, size - start)).data)
 
-        def span(start: int, size: int) -> Array:
-            if start + size > file.size:
+    def _extent(self, blob: Blob, type: TensorType, where: str) -> tuple[int, int]:
+        """Where the blob's data starts, and its size."""
+        name = self.name(blob)
+        file_size = self._size(name, where)
+
+        def within(start: int, size: int) -> tuple[int, int]:
+            if start + size > file_size:
                 raise ModelError(
-                    f"{self._storage.shown(name)} is truncated: it has {file.size:,} bytes, but"
+                    f"{self._storage.shown(name)} is truncated: it has {file_size:,} bytes, but"
                     f" {where} needs {start + size:,}.",
                     remedy="Copy or download it again.",
                     file=self._storage.shown(name),
                 )
-            return file[start : start + size]
+            return start, size
 
         def mismatch(found: str) -> ModelError:
             return ModelError(
@@ -117,7 +124,8 @@ class Weights:
                 file=self._storage.shown(name),
             )
 
-        marker, code, size, start = _RECORD.unpack(span(blob.offset, _RECORD.size).tobytes())
+        record = self._storage.span(name, *within(blob.offset, _RECORD.size))
+        marker, code, size, start = _RECORD.unpack(record.tobytes())
         if marker != _MARKER:
             raise mismatch("no blob")
         if _DTYPES.get(code) != type.dtype:
@@ -125,10 +133,10 @@ class Weights:
         expected = byte_count(type.dtype, math.prod(fixed_shape(type)))
         if size != expected:
             raise mismatch(f"a blob of {size:,} bytes instead of {expected:,}")
-        return span(start, size)
+        return within(start, size)
 
-    def _file(self, name: str, where: str) -> Array:
-        if name not in self._mapped:
+    def _size(self, name: str, where: str) -> int:
+        if name not in self._sizes:
             shown = self._storage.shown(name)
             if not self._storage.exists(name):
                 raise ModelError(
@@ -137,11 +145,8 @@ class Weights:
                     " --random-weights (random_weights=True).",
                     file=shown,
                 )
-            self._storage.require(name, "the weights")
-            with reading(shown), self._storage.open(name) as file:
-                mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            self._mapped[name] = np.frombuffer(mapping, np.uint8)
-        return self._mapped[name]
+            self._sizes[name] = self._storage.require(name, "the weights")
+        return self._sizes[name]
 
 
 class _Flat(Folder):

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from offchip.checks.findings import Severity
-from offchip.formats.ryzen.buffers import ITEM_BYTES, packed
+from offchip.checks.report import BufferMap, Lifetime
+from offchip.formats.ryzen.buffers import ITEM_BYTES, packed, plan
+from offchip.formats.ryzen.bundle import Bundle
 from offchip.formats.ryzen.meta import Buffer, Meta
 
 _Fault = tuple[Severity, str, str]  # with its message and place
@@ -82,3 +84,20 @@ def _gaps(meta: Meta, label: str, buffer: Buffer) -> Iterator[_Fault]:
         buffer.buffer_size,
     ):
         yield "note", "Its tensors are not packed tightly and in order.", f"buffer {label!r}"
+
+
+def buffer_maps(bundle: Bundle) -> Iterator[BufferMap]:
+    """Each partition's arena, at the shape row that needs the most."""
+    for name, partition in bundle.partitions.items():
+        with suppress(ValueError, LookupError):  # the findings say what is wrong
+            plans = [(row, plan(partition.meta, row)) for row in partition.meta.rows]
+            row, largest = max(plans, key=lambda pair: pair[1].scratch_with_reuse)
+            yield BufferMap(
+                name,
+                dict(row),
+                [op.name for op in partition.meta.op_list],
+                [Lifetime(**vars(tensor)) for tensor in largest.scratch],
+                arena_bytes=largest.scratch_with_reuse,
+                peak_live_bytes=largest.peak_live_scratch,
+                bytes_without_reuse=largest.scratch_without_reuse,
+            )

@@ -1,13 +1,13 @@
-"""What can be found wrong with a Ryzen AI model or an ONNX file, without its hardware."""
+"""What can be found wrong with a Ryzen AI model, without its hardware."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from functools import partial
 
 from offchip.checks.findings import Finding, Severity
-from offchip.errors import InputError, ModelError, UnsupportedError
-from offchip.formats.onnx.source import STAND_IN_NOTE
+from offchip.errors import ModelError
+from offchip.formats.onnx.checks import COPY_AGAIN, lowering_findings, missing_data
 from offchip.formats.ryzen import bundle as bundles
 from offchip.formats.ryzen import constants, lower
 from offchip.formats.ryzen.buffers import ITEM_BYTES
@@ -17,30 +17,25 @@ from offchip.formats.ryzen.expressions import evaluate
 from offchip.formats.ryzen.meta import Meta, resolved
 from offchip.formats.ryzen.source import source_of
 from offchip.graph.source import Source
-from offchip.locate.paths import format_of
 
 # A finding's code, severity, message and place within its meta.
 _Fault = tuple[str, Severity, str, str]
-_REMEDIES = {"missing-file": "Copy or download the whole model."}
+_REMEDIES = {"missing-file": COPY_AGAIN}
 
 
-def check_ryzen(path: Path) -> list[Finding]:
-    """`path` is a meta or an ONNX file. Raises OffchipError if it cannot be read at all."""
-    if format_of(path) == "report":
-        raise InputError(f"{path} is an offload report.", remedy="Name the model that it is about.")
-    bundle = bundles.read(path)
-    findings = list(_wrapper(bundle))
+def findings(bundle: Bundle) -> list[Finding]:
+    found = list(_wrapper(bundle))
     for partition in bundle.partitions.values():
         file = f"{partition.path}"
         if not partition.path.name.startswith(partition.name):
             file += f" ({partition.name})"
-        findings += [
+        found += [
             Finding(code, severity, message, f"{file}: {place}", _REMEDIES.get(code))
             for code, severity, message, place in _faults(partition)
         ]
-    if not any(f.severity == "error" or f.code == "unsupported-op" for f in findings):
-        findings += _lowered(bundle)
-    return findings
+    if not any(f.severity == "error" or f.code == "unsupported-op" for f in found):
+        found += _lowered(bundle)
+    return found
 
 
 def _faults(partition: Partition) -> Iterator[_Fault]:
@@ -190,23 +185,14 @@ def _files(partition: Partition) -> Iterator[_Fault]:
 
 def _lowered(bundle: Bundle) -> Iterator[Finding]:
     """Lowering tries each op on its operands, and reads the tiles of weights that are there."""
+    where = str(bundle.path)
     for function in [None] if bundle.wrapper else bundle.partitions:
-        where = str(bundle.path)
-        try:
-            source = source_of(bundle, function, random_weights=True)
-            source.lower("float32")
-        except UnsupportedError as error:
-            yield Finding("unsupported-op", "note", str(error), where)
-        except ModelError as error:
-            yield Finding("invalid-op", "error", str(error), where)
-        else:
+        found = list(lowering_findings(partial(source_of, bundle, function, True), where))
+        if all(finding.code == "assumption" for finding in found):
             yield from _each_row(source_of(bundle.without_weights(), function, True), where)
-            guesses = (note for note in source.notes if note != STAND_IN_NOTE)
-            yield from (Finding("assumption", "note", note, where) for note in guesses)
-    for path in bundle.wrapper.data_files if bundle.wrapper else ():
-        if not path.is_file():
-            message, remedy = f"{path.name} is missing.", _REMEDIES["missing-file"]
-            yield Finding("missing-file", "warning", message, str(bundle.path), remedy)
+        yield from found
+    if bundle.wrapper:
+        yield from missing_data(bundle.wrapper)
 
 
 def _each_row(source: Source, where: str) -> Iterator[Finding]:

@@ -76,7 +76,7 @@ def partition(
         name_labels(model, source.interface)
         model.doc_string = " ".join(source.notes)
         files.write_wrapper(model, stage)
-        summary = report.of(bundle.read(stage / RYZEN_WRAPPER)).summarized()
+        summary = report.of(bundle.read_wrapper(stage / RYZEN_WRAPPER)).summarized()
         (stage / files.REPORT).write_text(report.draw(summary), encoding="utf-8")
     return summary
 

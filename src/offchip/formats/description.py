@@ -1,22 +1,46 @@
-"""Inputs, outputs and states, as any kind of model shows them."""
+"""What `inspect` says of a model, and the parts of that which every format shares."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from offchip.cli import console
+from offchip.base.wording import one_line
 from offchip.spec import show_shape
 
 _MOST_LABELS_SHOWN = 10
 
 
-def show_interface(facts: Mapping[str, Any]) -> None:
-    """Print what `Interface.to_json` gives."""
+class Table(NamedTuple):
+    rows: Sequence[Sequence[object]]
+    title: str = ""
+    align: str = ""  # a "<" or ">" for each leading column
+
+
+class Description(NamedTuple):
+    facts: dict[str, Any]  # for JSON
+    tables: Iterable[Table]  # the same, for a reader
+
+
+def overview_table(rows: Mapping[str, object]) -> Table:
+    """A row that has nothing to say is left out."""
+    return Table([row for row in rows.items() if row[1]])
+
+
+def interface_tables(facts: Mapping[str, Any]) -> Iterator[Table]:
+    """From what `Interface.to_json` gives."""
     for group in ("inputs", "outputs", "states"):
         rows = [
             (spec["name"], _type(spec), _shape(spec), "; ".join(_remarks(spec)))
             for spec in facts[group]
         ]
-        console.show_table(rows, group.capitalize())
+        yield Table(rows, group.capitalize())
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
+
+
+def show_shapes(shapes: Mapping[str, tuple[int, ...]]) -> str:
+    return ", ".join(f"{name} {show_shape(shape)}" for name, shape in shapes.items())
 
 
 def _type(spec: Mapping[str, Any]) -> str:
@@ -45,10 +69,9 @@ def _remarks(spec: Mapping[str, Any]) -> list[str]:
         remarks.append(f"optional, else {spec['default']:g}")
     if spec["kind"] == "label":
         labels = spec["labels"]
-        more = f" and {len(labels) - _MOST_LABELS_SHOWN:,} more" * (
-            len(labels) > _MOST_LABELS_SHOWN
-        )
+        unshown = len(labels) - _MOST_LABELS_SHOWN
+        more = f" and {unshown:,} more" if unshown > 0 else ""
         remarks.append(f"one of {', '.join(map(str, labels[:_MOST_LABELS_SHOWN]))}{more}")
     if spec["description"]:
-        remarks.append(console.brief(spec["description"]))
+        remarks.append(one_line(spec["description"]))
     return remarks

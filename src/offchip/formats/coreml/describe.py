@@ -1,28 +1,34 @@
 """What `inspect` says about a Core ML model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from offchip.cli import console, options
-from offchip.cli.inspect.interface import show_interface
+from offchip.base.wording import counted, in_bytes, in_flops, one_line
 from offchip.errors import ModelError, OffchipError
+from offchip.formats.base import DescribeRequest, Warn
 from offchip.formats.coreml.lower import place, unsupported
 from offchip.formats.coreml.mil.walk import blobs
-from offchip.formats.coreml.read import CoreMLModel, read
+from offchip.formats.coreml.read import CoreMLModel
+from offchip.formats.coreml.source import CoreMLSource
 from offchip.formats.coreml.summary import declared_flops, summarize
-from offchip.formats.table import open_source
+from offchip.formats.description import (
+    Description,
+    Table,
+    interface_tables,
+    overview_table,
+    show_shapes,
+    tally,
+)
 from offchip.graph.flops import count_flops
 from offchip.inputs.made_up import likely_shape
-from offchip.spec import show_shape
 
 
-def describe(path: Path, function: str | None, shapes: Sequence[str] | None) -> dict[str, Any]:
-    model = read(path)
-    name = model.choose_function(function)
+def describe(path: Path, model: CoreMLModel, request: DescribeRequest) -> Description:
+    name = model.choose_function(request.function)
     body, interface = model.program.functions[name], model.interfaces[name]
-    stated = options.parse_shapes(shapes, interface)
+    stated = request.stated_shapes(interface)
     flexible = {
         spec.name: likely_shape(interface, spec.name, stated)
         for spec in interface.inputs.values()
@@ -30,9 +36,9 @@ def describe(path: Path, function: str | None, shapes: Sequence[str] | None) -> 
     }
     summary = summarize(body)
     refused = {kind: len(uses) for kind, uses in sorted(unsupported(body).items())}
-    counted = None if refused else _lowered_flops(path, name, flexible)
-    total, exact = counted or (declared_flops(body) or None, False)
-    return {
+    lowered = None if refused else _lowered_flops(model, name, flexible, request.warn)
+    total, exact = lowered or (declared_flops(body) or None, False)
+    facts = {
         "path": path,
         "format": model.format,
         "opset": f"ios{body.opset}",
@@ -45,61 +51,62 @@ def describe(path: Path, function: str | None, shapes: Sequence[str] | None) -> 
         "unsupported_ops": refused,
         "precisions": summary.precisions,
         "weights": {
-            "status": _weight_status(model),
+            "status": _weight_status(model, request.warn),
             "bytes": sum(group.bytes for group in summary.weights),
             "parameters": sum(group.parameters for group in summary.weights),
             "groups": [asdict(group) for group in summary.weights],
         },
         "flops": {"total": total, "exact": exact, "shapes": flexible, "default_shapes": not stated},
     }
+    return Description(facts, _tables(facts))
 
 
-def show(facts: Mapping[str, Any]) -> None:
+def _tables(facts: Mapping[str, Any]) -> Iterator[Table]:
     weights = facts["weights"]
     others = [name for name in facts["functions"] if name != facts["function"]]
     status = "" if weights["status"] == "present" else f" ({weights['status']})"
-    parameters = console.counted(weights["parameters"], "parameter")
+    parameters = counted(weights["parameters"], "parameter")
     overview = {
         "model": facts["path"],
         "format": f"{facts['format']}, ML Program for {facts['opset']}",
         "function": others and f"{facts['function']} (--function chooses {', '.join(others)})",
         "ops": f"{sum(facts['ops'].values()):,}, not counting constants",
-        "precisions": _tally(facts["precisions"]),
-        "cannot run": _tally(facts["unsupported_ops"]),
-        "weights": f"{console.in_bytes(weights['bytes'])}, {parameters}{status}",
+        "precisions": tally(facts["precisions"]),
+        "cannot run": tally(facts["unsupported_ops"]),
+        "weights": f"{in_bytes(weights['bytes'])}, {parameters}{status}",
         "compute": _compute(facts["flops"]),
     }
-    console.show_table(row for row in overview.items() if row[1])
-    show_interface(facts)
+    yield overview_table(overview)
+    yield from interface_tables(facts)
     rows = [
         (
             group["dtype"],
             "uncompressed" if group["compression"] == "none" else group["compression"],
-            console.in_bytes(group["bytes"]),
-            console.counted(group["parameters"], "parameter"),
-            console.counted(group["tensors"], "tensor"),
+            in_bytes(group["bytes"]),
+            counted(group["parameters"], "parameter"),
+            counted(group["tensors"], "tensor"),
         )
         for group in weights["groups"]
     ]
-    console.show_table(rows, "Weights", align="<<>>>")
-    console.show_table(((f"{n:,}", kind) for kind, n in facts["ops"].items()), "Ops", align=">")
+    yield Table(rows, "Weights", align="<<>>>")
+    yield Table([(f"{n:,}", kind) for kind, n in facts["ops"].items()], "Ops", align=">")
     metadata = facts["metadata"].items()
-    console.show_table(((key, console.brief(value)) for key, value in metadata), "Metadata")
+    yield Table([(key, one_line(value)) for key, value in metadata], "Metadata")
 
 
 def _lowered_flops(
-    path: Path, function: str, shapes: dict[str, tuple[int, ...]]
+    model: CoreMLModel, function: str, shapes: dict[str, tuple[int, ...]], warn: Warn
 ) -> tuple[int, bool] | None:
     try:
-        source = open_source(path, function, random_weights=True)
+        source = CoreMLSource(model, function, random_weights=True)
         flops = count_flops(source.lower("float32", shapes).graph)
     except OffchipError as error:
-        console.warn(str(error))
+        warn(str(error))
         return None
     return flops.total, flops.exact
 
 
-def _weight_status(model: CoreMLModel) -> str:
+def _weight_status(model: CoreMLModel, warn: Warn) -> str:
     stored = list(blobs(model.program))
     if not all(map(model.weights.present, {blob.path: blob for blob, _, _ in stored}.values())):
         return "missing"
@@ -107,24 +114,19 @@ def _weight_status(model: CoreMLModel) -> str:
         for blob, declared, operation in stored:
             model.weights.check(blob, declared, place(model.origin, operation))
     except ModelError as error:
-        console.warn(str(error))
+        warn(str(error))
         return "damaged"
     return "present"
-
-
-def _tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
 
 
 def _compute(flops: Mapping[str, Any]) -> str:
     if flops["total"] is None:
         return "unknown"
-    text = f"{console.in_flops(flops['total'])} a call"
+    text = f"{in_flops(flops['total'])} a call"
     if not flops["exact"]:
         text += ", as far as it can be counted"
     if not flops["shapes"]:
         return text
     if flops["default_shapes"]:
         return f"{text}, at the default shapes"
-    shapes = (f"{name} {show_shape(shape)}" for name, shape in flops["shapes"].items())
-    return f"{text}, at {', '.join(shapes)}"
+    return f"{text}, at {show_shapes(flops['shapes'])}"

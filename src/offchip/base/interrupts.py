@@ -1,0 +1,55 @@
+"""Lets Ctrl-C through while native code runs.
+
+Python handles a signal only in its main thread, and only between two bytecodes.
+"""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.1  # on Windows, a wait without a limit cannot be interrupted
+_GRACE_SECONDS = 0.3
+
+
+def interruptibly(
+    work: Callable[[], T], stop: Callable[[], None] | None = None, *, must_end: bool = False
+) -> T:
+    """Do `work`, which releases the GIL, on another thread while this one waits for signals.
+
+    On an interrupt, `stop` asks the work to end. Work that goes on is left to finish unseen,
+    unless it `must_end` first because it writes to the caller's memory.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    outcome: Future[T] = Future()
+    done = threading.Event()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+        finally:
+            done.set()
+
+    worker = threading.Thread(target=run, name="offchip")
+    try:
+        worker.start()
+    except RuntimeError:  # the process is exiting, or may have no more threads
+        return work()
+    except BaseException:
+        if stop:
+            stop()
+        raise
+    try:
+        while not done.wait(_POLL_SECONDS):
+            pass
+    except BaseException:
+        if stop:
+            stop()
+            done.wait(None if must_end else _GRACE_SECONDS)
+        raise
+    return outcome.result()

@@ -1,0 +1,105 @@
+"""What each format offers to the layers above.
+
+Finding a model happens at every start, so a format imports its readers only when they are needed.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from offchip.errors import InputError, OffchipError
+from offchip.spec import Interface, usual_shape
+
+if TYPE_CHECKING:
+    from offchip.checks.findings import Finding
+    from offchip.checks.literal import Feed
+    from offchip.checks.report import Report
+    from offchip.formats.description import Description
+    from offchip.formats.sniffing import Clues
+    from offchip.graph.source import Source
+
+Warn = Callable[[str], None]
+INPUTS_UNUSED = "the model cannot run, so its inputs were not used."
+
+
+@dataclass(frozen=True)
+class DescribeRequest:
+    function: str | None
+    stated_shapes: Callable[[Interface], Mapping[str, tuple[int, ...]]]
+    warn: Warn
+
+
+@dataclass(frozen=True)
+class CheckRequest:
+    function: str | None
+    random_weights: bool
+    warn: Warn
+    for_page: bool = False
+    feed: Callable[[Source], Feed] | None = None  # the inputs to run the model on, if any
+    # Asks for a search for ops to keep in float32, and is told how many each trial keeps.
+    suggest: Callable[[int], None] | None = None
+
+
+class Format(ABC):
+    """The model at `path`, as one kind of file. `table.format_of` chooses the kind."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    @abstractmethod
+    def sniff(cls, clues: Clues) -> Self | None:
+        """The file, if its content is of this format."""
+
+    @classmethod
+    @abstractmethod
+    def rank(cls, file: Path) -> int | None:
+        """Whether a search of a folder should take this file. See `locate.paths.Rank`."""
+
+    @abstractmethod
+    def open(self, function: str | None = None, random_weights: bool = False) -> Source: ...
+
+    @abstractmethod
+    def describe(self, request: DescribeRequest) -> Description:
+        """What `offchip inspect` says. The weights need not be there."""
+
+    def functions(self) -> list[str]:
+        """The names of its functions, in a format that has them."""
+        return []
+
+    def findings(self) -> Iterable[Finding]:
+        """What is wrong with the model, as far as that shows without inputs."""
+        return ()
+
+    def check(self, request: CheckRequest, report: Report) -> None:
+        from offchip.checks.numerics import check_numerics
+
+        if request.suggest:
+            raise InputError("--suggest-fp32 is for Core ML models.")
+        report.findings += self.findings()
+        if request.for_page:
+            self.add_overview(request.function, report)
+        if request.feed and report.has_errors:
+            request.warn(INPUTS_UNUSED)
+        elif request.feed:
+            source = self.open(request.function, request.random_weights)
+            check_numerics(source, request.feed(source), str(self.path), report)
+
+    def add_overview(self, function: str | None, report: Report) -> None:
+        """Add the parts of a page that need no inputs. A model that is at fault goes without."""
+        from offchip.checks.costs import flops_by_op
+
+        with suppress(OffchipError):
+            source = self.open(function, random_weights=True)
+            graph = source.lower("float32", usual_shapes(source.interface)).graph
+            report.flops = flops_by_op(graph)
+
+
+def usual_shapes(interface: Interface) -> dict[str, tuple[int, ...]]:
+    specs = interface.inputs.values()
+    return {spec.name: usual_shape(spec) for spec in specs if spec.shape is not None}

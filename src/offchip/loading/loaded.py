@@ -1,0 +1,118 @@
+"""A model that is ready to run, with all that the commands need to know of it.
+
+`offchip.Model` is its public face.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from offchip.base.files import StrPath
+from offchip.base.origin import Cost
+from offchip.engines.base import CPU, provider_name
+from offchip.errors import InputError, listed
+from offchip.formats.table import find, format_of
+from offchip.inputs import pixels
+from offchip.inputs.stepper import Stepper
+from offchip.inputs.validating import checked_feed
+from offchip.loading.fallback import WithFallback
+from offchip.loading.options import Options
+from offchip.loading.preparing import Prepared, prepare
+from offchip.locate.paths import is_on_hub
+from offchip.spec import Array, Spec
+from offchip.state import State, run_with_state, zero_state
+
+if TYPE_CHECKING:
+    from offchip.graph.source import Source
+
+
+class LoadedModel:
+    def __init__(self, name: StrPath, options: Options) -> None:
+        path = find(name)
+        prepared = _on_working_providers(prepare(path, options), options)
+        self.options, self.files = options, prepared.files
+        # How another process finds the same model. Another machine can fetch it from the Hub.
+        self.address = os.fsdecode(name if is_on_hub(name) else self.files.path)
+        self.interface, self._ancestry = prepared.interface, prepared.ancestry
+        self.engine, self.engine_reason = prepared.engine, prepared.engine_reason
+        if self.engine.name == "fused":
+            self.engine = WithFallback(self.engine, self.files, replace(options, providers=[CPU]))
+        self.notes, self.warnings = prepared.notes, prepared.warnings
+        self.from_cache = prepared.from_cache
+
+    def source(self) -> Source:
+        """The model, read again. Raises ModelError if its files are not those that were loaded."""
+        self.files.verify()
+        return format_of(self.files.path).open(self.options.function, self.options.random_weights)
+
+    def predict(
+        self,
+        inputs: Mapping[str, Any],
+        state: State | None,
+        spent: Collection[tuple[int, int]] = (),
+    ) -> dict[str, Any]:
+        """`spent` is as for `Engine.run`."""
+        interface = self.interface
+        feed = list(checked_feed(interface, inputs).values())
+        if isinstance(state, State):
+            results = run_with_state(self.engine, feed, state, interface.states)
+        elif state is not None:
+            raise InputError(f"state must come from make_state(), not be a {type(state).__name__}.")
+        elif interface.states:
+            raise InputError(
+                f"the model keeps state in {listed(interface.states)}.",
+                remedy="Make one with make_state(), and pass it to each predict().",
+            )
+        else:
+            results = self.engine.run(feed, spent)
+        outputs = zip(interface.outputs.values(), results, strict=True)
+        return {spec.name: _presented(spec, result) for spec, result in outputs}
+
+    def make_state(self) -> State:
+        return State(self.interface.states, rounds=self.options.precision == "declared")
+
+    def stepper(self, feedback: Mapping[str, str] | None = None) -> Stepper:
+        return Stepper(self.predict, self.interface, self._ancestry, feedback, self.make_state)
+
+    def profile(self, inputs: Mapping[str, Any], runs: int) -> list[Cost]:
+        feed = list(checked_feed(self.interface, inputs).values())
+        return self.engine.profile([*feed, *map(zero_state, self.interface.states.values())], runs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoadedModel, (self.address, self.options)
+
+
+def _on_working_providers(prepared: Prepared, options: Options) -> Prepared:
+    """ONNX Runtime passes over a provider that it has but cannot start, as for want of a driver."""
+    asked, found = provider_name(options.providers[0]), prepared.engine.provider
+    if found == asked:
+        return prepared
+    if found == CPU:  # which has other rewrites, and another engine
+        prepared = prepare(prepared.files.path, replace(options, providers=[CPU]))
+    warning = (
+        f"ONNX Runtime could not start {asked}, so the model runs on {found}."
+        " See that its driver and libraries are installed."
+    )
+    return replace(prepared, warnings=[*prepared.warnings, warning])
+
+
+def _presented(spec: Spec, result: Array) -> Any:
+    if spec.kind == "label":
+        return spec.labels[int(result)]
+    if spec.kind == "probabilities":
+        return _by_label(spec.labels, result.tolist())
+    if spec.image:
+        return pixels.from_tensor(spec, result)
+    return result.astype(spec.dtype, copy=False) if spec.dtype.kind in "iu" else result
+
+
+def _by_label(labels: Sequence[Any], scores: list[float]) -> dict[Any, float]:
+    """A label that repeats, as ImageNet's "crane" does, keeps its highest score."""
+    found = dict(zip(labels, scores, strict=True))
+    if len(found) < len(labels):
+        for label, score in zip(labels, scores, strict=True):
+            found[label] = max(found[label], score)
+    return found
