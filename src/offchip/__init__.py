@@ -3,6 +3,7 @@
 The names in `__all__` are the public API. Every other submodule is private.
 """
 
+import os
 from importlib import import_module
 
 TYPE_CHECKING = False  # `typing` alone takes longer to import than the rest of this file
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from offchip.spec import Spec
     from offchip.state import State
     from offchip.stream import Stream
+
+# ONNX Runtime's own builds report usage to Microsoft, unless this is set before it starts.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 __all__ = [

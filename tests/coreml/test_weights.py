@@ -1,5 +1,3 @@
-import mmap
-
 import numpy as np
 import pytest
 from coreml.samples import (
@@ -66,11 +64,11 @@ def test_blobs_from_known_bytes(dtype, code, data, expected, tmp_path):
     assert decoded(tmp_path, dtype, (len(expected),)).tolist() == expected
 
 
-def test_weights_are_mapped_not_copied(tmp_path):
-    owner = decoded(write(tmp_path, {"weight.bin": weight_file()}), "fp32", (2,))
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    assert isinstance(owner.obj, mmap.mmap)
+def test_a_tensor_outlives_its_file(tmp_path):
+    tensor = decoded(write(tmp_path, {"weight.bin": weight_file()}), "fp32", (2,))
+    before = tensor.tolist()
+    (tmp_path / "weight.bin").write_bytes(b"")
+    assert tensor.tolist() == before
 
 
 @pytest.mark.parametrize(

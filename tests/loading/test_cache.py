@@ -183,7 +183,8 @@ def test_processes_may_fill_it_at_once(bundle, home):
 
 def test_a_process_killed_while_writing_leaves_no_entry(bundle, home, tmp_path):
     kill = int(getattr(signal, "SIGKILL", signal.SIGTERM))
-    before = f"import os; offchip.loading.cache.publish = lambda *_: os.kill(os.getpid(), {kill})"
+    before = "import os; from offchip.loading import cache; "
+    before += f"cache.publish = lambda *_: os.kill(os.getpid(), {kill})"
     assert start(bundle, before).communicate()[0] == ""
     (abandoned,) = home.iterdir()
     os.utime(abandoned, (time.time() - 7200,) * 2)
