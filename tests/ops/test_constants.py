@@ -5,7 +5,7 @@ from coremltools.converters.mil.frontend.milproto.load import load as load_progr
 from mil import Const, check, literal, load, program, run
 
 import offchip
-from offchip.formats.coreml.lower import Scope
+from offchip.formats.coreml.scope import Scope
 from offchip.formats.table import format_of
 
 UINT3_TABLE = "-0x1.1a7874p+5 0x1.e2a27cp+2 0x1.d351a8p+4 0x1.406418p+0 -0x1.4a4468p+3"

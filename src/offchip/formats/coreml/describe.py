@@ -8,9 +8,10 @@ from typing import Any
 from offchip.base.wording import counted, in_bytes, in_flops, one_line
 from offchip.errors import ModelError, OffchipError
 from offchip.formats.base import DescribeRequest, Warn
-from offchip.formats.coreml.lower import place, unsupported
+from offchip.formats.coreml.lower import unsupported
 from offchip.formats.coreml.mil.walk import blobs
 from offchip.formats.coreml.read import CoreMLModel
+from offchip.formats.coreml.scope import place
 from offchip.formats.coreml.source import CoreMLSource
 from offchip.formats.coreml.summary import declared_flops, summarize
 from offchip.formats.description import (

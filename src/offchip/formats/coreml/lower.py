@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import math
-from collections import ChainMap
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 import onnx_ir as ir
 
-from offchip.base.origin import Origin
-from offchip.errors import ModelError, OffchipError, UnsupportedError, did_you_mean
+from offchip.errors import ModelError, UnsupportedError, did_you_mean
 from offchip.formats.coreml.mil.program import (
-    DTYPES,
     Blob,
     Block,
     Function,
@@ -23,18 +19,16 @@ from offchip.formats.coreml.mil.program import (
     Operation,
     StateType,
     TensorType,
-    Type,
-    Variable,
 )
-from offchip.formats.coreml.mil.tensors import fits
 from offchip.formats.coreml.mil.walk import operations
 from offchip.formats.coreml.ops import registry
 from offchip.formats.coreml.ops.registry import Bools, Call, Floats, Ints
 from offchip.formats.coreml.ops.state import carrying_states
+from offchip.formats.coreml.scope import Scope, origin
 from offchip.graph.builder import Builder
 from offchip.graph.value import Value
 from offchip.graph.weight import Weight
-from offchip.spec import Interface, Precision, show_shape, working_dtype
+from offchip.spec import Interface, Precision, working_dtype
 
 # Gives a blob's weight, from the blob, its declared type and the op that holds it.
 BlobReader = Callable[[Blob, TensorType, Operation], Weight]
@@ -71,7 +65,14 @@ def lower(
     if not (interface.outputs or interface.states):
         raise ModelError(f"the function {function.name!r} returns nothing.", file=file)
     g = Builder(function.name)
-    scope = Scope(g, function.opset, precision, file, read_blob, watcher)
+    scope = _LoweringScope(
+        g=g,
+        opset=function.opset,
+        precision=precision,
+        file=file,
+        read_blob=read_blob,
+        watcher=watcher,
+    )
     for name, spec in interface.inputs.items():
         value = g.input(name, working_dtype(spec.dtype), (shapes or {}).get(name, spec.shape))
         scope.names[name] = g.rounded(value, spec.dtype) if precision == "declared" else value
@@ -127,29 +128,10 @@ def _refuse_unsupported(function: Function, file: str) -> None:
         raise UnsupportedError(f"{file} uses ops that offchip cannot run: {kinds}.", file=file)
 
 
-def origin(operation: Operation) -> Origin:
-    name = operation.outputs[0].name if operation.outputs else operation.kind
-    return Origin(operation.kind, name, operation.line)
-
-
-def place(file: str, operation: Operation) -> str:
-    return f"{file}:{operation.line}" if operation.line else file
-
-
-@dataclass(frozen=True)
-class Scope:
-    """The variables that a block can see, and what each has become in the graph."""
-
-    g: Builder
-    opset: int
-    precision: Precision
-    file: str
+@dataclass(frozen=True, kw_only=True)
+class _LoweringScope(Scope):
     read_blob: BlobReader
-    watcher: Watcher | None = None
-    names: MutableMapping[str, Value | Weight] = field(default_factory=dict)
-    states: dict[str, TensorType] = field(default_factory=dict)
-    types: MutableMapping[str, Type] = field(default_factory=dict)  # as the program declares them
-    sources: dict[str, str | None] = field(default_factory=dict)  # see `Call.source`
+    watcher: Watcher | None
 
     def run(self, block: Block) -> None:
         self.types.update({variable.name: variable.type for variable in block.inputs})
@@ -162,28 +144,6 @@ class Scope:
                 ) from error
             except (ValueError, TypeError, LookupError, ArithmeticError) as error:
                 raise self.fault(operation, f"{str(error).rstrip('.')}.") from error
-
-    def call(self, block: Block, inputs: Sequence[Value] = ()) -> list[Value]:
-        """Lower a nested block into the builder's current graph, and return its results."""
-        bound = {v.name: x for v, x in zip(block.inputs, inputs, strict=True)}
-        inner = replace(self, names=ChainMap({**bound}, self.names), types=ChainMap({}, self.types))
-        inner.run(block)
-        return [inner.value(name) for name in block.outputs]
-
-    def fault(
-        self, operation: Operation, cause: str, kind: type[OffchipError] = ModelError
-    ) -> OffchipError:
-        return kind(cause, file=self.file, place=operation.line, op=origin(operation))
-
-    def value(self, name: str) -> Value:
-        found = self.names[name]
-        if isinstance(found, Weight):
-            found = self.names[name] = self.g.constant(found)
-        return found
-
-    def bind(self, variable: Variable, result: Value | Weight) -> None:
-        self.names[variable.name] = self._as_declared(variable, result)
-        self.types[variable.name] = variable.type
 
     def _lower(self, operation: Operation) -> None:
         self.g.origin = origin(operation)
@@ -247,36 +207,6 @@ class Scope:
         if weight is None:
             raise ValueError(f"{name!r} must be a constant")
         return weight if annotation is Weight else _python_value(name, weight, annotation)
-
-    def _as_declared(self, variable: Variable, result: Value | Weight) -> Value | Weight:
-        declared = variable.type
-        if not isinstance(declared, TensorType):
-            return result
-        if isinstance(result, Weight):
-            if result.dims == declared.shape:
-                return result
-            result = self.g.constant(result)
-        dtype = DTYPES[declared.dtype]
-        result = self._shaped(self.g.cast(result, working_dtype(dtype)), declared)
-        return self.g.rounded(result, dtype) if self.precision == "declared" else result
-
-    def _shaped(self, result: Value, declared: TensorType) -> Value:
-        shape = declared.shape
-        if shape is None:
-            return result
-        if result.size == 1 and len(shape) != result.rank and set(shape) <= {1}:
-            return self.g.reshape(result, [1] * len(shape))  # MIL is loose about scalars
-        if result.shape is not None:
-            found = tuple(size if isinstance(size, int) else None for size in result.dims)
-            if not fits(found, shape):
-                raise ValueError(
-                    f"it is declared {show_shape(shape)}, but gives {show_shape(found)}"
-                )
-        if result.static_shape is None:
-            self.g.refine(result, shape)
-        if (empty := result.static_shape) is not None and math.prod(empty) == 0:
-            return self.g.constant(np.zeros(empty, result.element))  # many kernels fail on these
-        return result
 
 
 def _python_value(name: str, weight: Weight, annotation: Any) -> Any:

@@ -9,11 +9,12 @@ import onnx_ir as ir
 from offchip.checks.probes import Probes
 from offchip.checks.steps import Probed
 from offchip.formats.coreml.checks.tracer import Tracer
-from offchip.formats.coreml.lower import Watcher, lower, place
+from offchip.formats.coreml.lower import Watcher, lower
 from offchip.formats.coreml.mil.program import DTYPES, Blob, Operation, TensorType
 from offchip.formats.coreml.mil.tensors import fixed_shape
 from offchip.formats.coreml.mil.walk import operations
 from offchip.formats.coreml.read import CoreMLModel
+from offchip.formats.coreml.scope import place
 from offchip.formats.coreml.stand_in import StandIns
 from offchip.graph.source import Source
 from offchip.graph.weight import Weight

@@ -7,9 +7,9 @@ from offchip.base.digests import model_files
 from offchip.base.storage import Folder
 from offchip.checks.findings import Finding
 from offchip.errors import ModelError, printable
-from offchip.formats.coreml.lower import place
 from offchip.formats.coreml.mil.walk import blobs
 from offchip.formats.coreml.read import CoreMLModel
+from offchip.formats.coreml.scope import place
 from offchip.locate.layout import OWN_SUFFIXES
 
 

@@ -13,8 +13,8 @@ from offchip.checks.findings import Finding, Severity
 from offchip.checks.literal import literal_engine, whole_feed
 from offchip.errors import InputError, ModelError, OffchipError, printable
 from offchip.formats.coreml.checks.sites import Site, is_constant, sites
-from offchip.formats.coreml.lower import Scope, origin, place
 from offchip.formats.coreml.mil.program import Operation, TensorType
+from offchip.formats.coreml.scope import Scope, origin, place
 from offchip.formats.coreml.source import CoreMLSource
 from offchip.graph.value import Value
 from offchip.inputs.made_up import Shapes, made_up

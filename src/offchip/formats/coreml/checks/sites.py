@@ -10,7 +10,6 @@ import numpy as np
 
 from offchip.base.origin import Origin
 from offchip.checks.findings import Finding, Severity
-from offchip.formats.coreml.lower import origin, place
 from offchip.formats.coreml.mil.program import (
     Block,
     Literal,
@@ -20,6 +19,7 @@ from offchip.formats.coreml.mil.program import (
     Type,
 )
 from offchip.formats.coreml.pipeline import STAGE
+from offchip.formats.coreml.scope import origin, place
 from offchip.spec import Array
 
 

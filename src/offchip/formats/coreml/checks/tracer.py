@@ -8,9 +8,9 @@ from offchip.base.origin import Origin
 from offchip.checks.probes import Probes
 from offchip.checks.steps import Step
 from offchip.formats.coreml.checks.sites import converters_name, is_constant
-from offchip.formats.coreml.lower import Scope, origin, place
 from offchip.formats.coreml.mil.program import Operation, StateType, TensorType, Type
 from offchip.formats.coreml.pipeline import STAGE
+from offchip.formats.coreml.scope import Scope, origin, place
 from offchip.graph.value import Value
 
 _INDEXED = {

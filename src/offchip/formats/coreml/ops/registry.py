@@ -21,14 +21,12 @@ import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 from offchip.formats.coreml.mil.program import DTYPES, Operation, TensorType
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from offchip.formats.coreml.lower import Scope
+from offchip.formats.coreml.scope import Scope
 
 Ints = Sequence[int]
 Bools = Sequence[bool]
