@@ -46,7 +46,9 @@ class Scope(ABC):
         """Lower a nested block into the builder's current graph, and return its results."""
         bound = {v.name: x for v, x in zip(block.inputs, inputs, strict=True)}
         inner = replace(self, names=ChainMap({**bound}, self.names), types=ChainMap({}, self.types))
+        owner = self.g.origin
         inner.run(block)
+        self.g.origin = owner
         return [inner.value(name) for name in block.outputs]
 
     def fault(
