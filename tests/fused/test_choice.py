@@ -136,3 +136,14 @@ def test_a_mismatch_that_follows_from_a_broken_assumption_is_no_error(bundle, no
     text = program("tensor<fp32, [?]> a, tensor<fp32, [?]> b", body, "z")
     model = offchip.load(bundle(text), engine="fused")
     assert model.predict({"a": [1, 2], "b": [10]})["z"] == 46
+
+
+def test_values_that_the_code_assumed_away_are_not_called_wrong(bundle, normal, monkeypatch):
+    """The code assumes that a shape which comes as an input has no -1."""
+    monkeypatch.setattr("offchip.loading.choice._LEAST_WEIGHTS", 0)
+    inputs = "tensor<fp32, [2, 3, 4]> x, tensor<int32, [2]> shape"
+    path = bundle(program(inputs, "tensor<fp32, [?, ?]> y = reshape(x = x, shape = shape);"))
+    feed = {"x": normal(2, 3, 4), "shape": [-1, 4]}
+    np.testing.assert_array_equal(offchip.load(path).predict(feed)["y"], feed["x"].reshape(6, 4))
+    with pytest.raises(UnsupportedError, match="Use the engine 'auto'"):
+        offchip.load(path, engine="fused").predict(feed)

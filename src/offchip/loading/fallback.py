@@ -1,11 +1,13 @@
 """Runs inputs that break what the fused engine's code assumes, by preparing the model again."""
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from offchip.base.origin import Cost
 from offchip.engines.base import BrokenAssumption, Engine
+from offchip.errors import UnsupportedError
 from offchip.loading.files import ModelFiles
 from offchip.loading.options import Options
 from offchip.loading.preparing import Shapes, prepare
@@ -30,14 +32,16 @@ class WithFallback:
             return self._engine.run(inputs, spent)
         except BrokenAssumption:
             pass  # so that an error of the substitute's does not carry this one along
-        return self._substitute(inputs).run(inputs)
+        with _as_refusal():
+            return self._substitute(inputs).run(inputs)
 
     def profile(self, inputs: Sequence[Array], runs: int) -> list[Cost]:
         try:
             return self._engine.profile(inputs, runs)
         except BrokenAssumption:
             pass
-        return self._substitute(inputs).profile(inputs, runs)
+        with _as_refusal():
+            return self._substitute(inputs).profile(inputs, runs)
 
     def _substitute(self, inputs: Sequence[Array]) -> Engine:
         shapes = tuple(x.shape for x in inputs) if self._by_shapes else None
@@ -50,3 +54,15 @@ class WithFallback:
             if len(self._substitutes) > _MOST_SUBSTITUTES:
                 del self._substitutes[next(iter(self._substitutes))]
         return engine
+
+
+@contextmanager
+def _as_refusal() -> Iterator[None]:
+    """Code that was compiled for these very shapes can still assume something of their values."""
+    try:
+        yield
+    except BrokenAssumption as error:
+        raise UnsupportedError(
+            "the fused engine cannot run the sizes that these inputs' values ask for.",
+            remedy="Use the engine 'auto' or 'onnxruntime'.",
+        ) from error
