@@ -3,7 +3,13 @@
 import re
 import subprocess
 import sys
-from xml.etree import ElementTree
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tools.apple_suite import results
+from tools.apple_suite.results import Outcome, Result
 
 # No right answer passes these.
 IMPOSSIBLE = re.compile(
@@ -17,16 +23,29 @@ IMPOSSIBLE = re.compile(
 )
 
 
-def test_a_case_of_each_test_function(shared, tmp_path):
-    report = tmp_path / "report.xml"
-    command = [shared / "tools/apple_suite.py", "--per-function", "1", "--junitxml", report]
-    printed = subprocess.run([sys.executable, *command], capture_output=True, text=True).stdout
-    failed = [
-        f"{case.get('classname')}::{case.get('name')}"
-        for case in ElementTree.parse(report).iter("testcase")
-        if case.find("failure") is not None or case.find("error") is not None
-    ]
-    assert [name for name in failed if not IMPOSSIBLE.search(name)] == []
-    fp32, _, fp16, _, tight, _ = map(int, re.findall(r"\b\d+\b", printed.splitlines()[-1]))
-    assert min(fp32, fp16) > 100
-    assert tight == fp16
+@pytest.mark.parametrize(("engine", "fewest"), [("onnxruntime", 100), ("fused", 80)])
+def test_a_case_of_each_test_function(engine, fewest, tmp_path):
+    pytest.importorskip("torch")
+    pytest.importorskip("coremltools.libmilstoragepython")
+    listing = tmp_path / "results.tsv"
+    options = "--per-function", "1", "--engine", engine, "--results", listing
+    command = sys.executable, "-m", "tools.apple_suite", *options
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert re.search(r"fp32 \d+/\d+\n$", done.stdout), done.stdout + done.stderr
+
+    found = results.read([listing])
+    failed = [result for result in found if result.outcome == Outcome.FAILED]
+    assert [result for result in failed if not IMPOSSIBLE.search(result.case)] == []
+    counts = Counter((result.group, result.outcome) for result in found)
+    assert min(counts["fp32", Outcome.PASSED], counts["fp16", Outcome.PASSED]) > fewest
+    assert counts["fp16", Outcome.LOOSE] == 0
+
+
+def test_the_figures_count_only_what_predicts():
+    outcomes = "passed", "passed", "loose", "failed", "refused", "idle", "skipped"
+    found = [Result("fp16", Outcome(each), f"test_add[{i}]") for i, each in enumerate(outcomes)]
+    baseline = [result._replace(outcome=Outcome.PASSED) for result in found]
+    *_, ran, loose, failed, worse, figures = results.summary(found, baseline).splitlines()
+    assert ran == "the fused engine ran 4 of 5 cases, and passed 3 of those"
+    assert (loose.strip(), failed.strip()) == ("loose: test_add[2]", "failed: test_add[3]")
+    assert (worse[0], figures) == ("2", "fp16 3/4, fp16 tight 2/4")

@@ -15,6 +15,11 @@ VERSIONS = {
 }
 
 
+@pytest.fixture
+def engine():
+    """These tests run no model, so once is enough."""
+
+
 def arguments():
     """Each argument that a file can hold, with its definition and the lowering's parameter."""
     for (kind, opset), definition in VERSIONS.items():

@@ -1,0 +1,1 @@
+"""Tools for developing offchip. Run them from the root of a clone."""
