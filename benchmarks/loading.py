@@ -2,7 +2,7 @@
 
     python benchmarks/loading.py
 
-It needs the reference files in ../shared.
+It needs third parties' models in ../shared: the LuxTTS graph, and Silero's voice detector.
 """
 
 import os
@@ -11,12 +11,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import offchip
 from offchip.formats.coreml.read import read
+from offchip.spec import usual_shape
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 LAYER = """
@@ -28,18 +31,18 @@ tensor<fp32, [4, 8]> x{j} = reshape(x = s{i}, shape = tensor<int32, [2]>([4, 8])
 """
 
 
-def seconds(action, *args, **kwargs):
+def seconds(action: Callable[..., object], *args: object, **kwargs: object) -> float:
     started = time.perf_counter()
     action(*args, **kwargs)
     return time.perf_counter() - started
 
 
-def parsing():
+def parsing() -> None:
     path = SHARED / "models/luxtts/model.mil"
     print(f"parse luxtts: {statistics.median(seconds(read, path) for _ in range(5)):.2f} s")
 
 
-def scaling(scratch):
+def scaling(scratch: Path) -> None:
     times = []
     for layers in (10, 500, 5000):  # the first only pays for the imports
         biases = (", ".join([float(i).hex()] * 8) for i in range(layers))
@@ -51,10 +54,11 @@ def scaling(scratch):
     print(f"load 2,500 ops: {few:.2f} s; 25,000 ops: {many:.2f} s; {many / few:.1f} times")
 
 
-def starting(scratch):
+def starting(scratch: Path) -> None:
     bundle = SHARED / "corpus/coreml/silero-recorded"
     specs = offchip.load(bundle).inputs
-    np.savez(scratch / "in.npz", **{k: np.zeros(s.shape, np.float32) for k, s in specs.items()})
+    zeros: dict[str, Any] = {k: np.zeros(usual_shape(s), np.float32) for k, s in specs.items()}
+    np.savez(scratch / "in.npz", **zeros)
     bare = [sys.executable, "-c", "import numpy, onnxruntime"]
     ours = [sys.executable, "-m", "offchip", "run", bundle, "-i", scratch / "in.npz"]
     turns = [

@@ -20,22 +20,22 @@ SIZE = 1024
 
 
 class LatentMean(torch.nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.vae = AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-mse")
 
-    def forward(self, image):
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
         return self.vae.encode(image).latent_dist.mean
 
 
-def offchip(folder, command):
+def offchip(folder: str, command: str) -> None:
     print(f"\n$ offchip {command}", flush=True)
     start = time.perf_counter()
     subprocess.run([sys.executable, "-m", "offchip", *command.split()], cwd=folder, check=True)
     print(f"({time.perf_counter() - start:.1f} s in all)", flush=True)
 
 
-def main():
+def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         image = torch.zeros(1, 3, SIZE, SIZE)
         torch.onnx.export(

@@ -8,14 +8,12 @@
     lengths     supertonic at new lengths, and from short to long
     pretrained  four well-known models, on each of offchip's engines
 
-Contestants take turns, so that a change in the machine's load meets them all. The reference models
-and the yardstick are in ../shared/tools; examples/recipes.py converts the pretrained ones.
+Contestants take turns, so that a change in the machine's load meets them all. reference/ builds
+the three speech models, and examples/recipes.py converts the pretrained ones.
 """
 
 import argparse
 import ctypes
-import importlib.util
-import json
 import os
 import subprocess
 import sys
@@ -28,6 +26,9 @@ from statistics import median
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin
 
 import numpy as np
+import reference
+import yardstick
+from contest import THREADS
 from PIL import Image
 
 import offchip
@@ -36,13 +37,6 @@ from offchip.engines.fused.targets import native
 from offchip.formats.table import format_of
 from offchip.graph.flops import count_flops
 
-TOOLS = Path(__file__).resolve().parents[2] / "shared" / "tools"
-sys.path.append(str(TOOLS))
-
-import reference_models as reference  # noqa: E402
-import yardstick  # noqa: E402
-
-THREADS, ROUNDS = yardstick.THREADS, 3
 PARTS = ("peak", *reference.NAMES, "lengths", "pretrained")
 
 
@@ -70,29 +64,6 @@ def peak_gflops():
             timed(lambda: list(pool.map(spin, [z.ctypes.data for z in zeros]))) for _ in range(20)
         )
     return THREADS * turns * len(sums) * target.lanes * 2 / best / 1e9
-
-
-def contest(name, work, peak):
-    yardstick.literal_path(name, work)
-    peers = [peer for peer in ("onnxruntime", "openvino") if importlib.util.find_spec(peer)]
-    runs = {engine: [] for engine in (*peers, "offchip")}
-    with tempfile.TemporaryDirectory() as cache:  # so the first round starts with nothing
-        for engine in [*runs] * ROUNDS:
-            command = [sys.executable, yardstick.__file__, name, "--work", work, "--only", engine]
-            printed = subprocess.check_output(command, env=os.environ | {"OFFCHIP_CACHE": cache})
-            runs[engine].append(json.loads(printed.splitlines()[-1]))
-    seconds = {engine: [median(run["seconds"]) for run in runs[engine]] for engine in runs}
-    for engine, (first, *later) in runs.items():
-        rate = yardstick.GFLOP[name] / median(seconds[engine])
-        results = (np.load(work / f"{name}.{e}.npy") for e in ("onnxruntime", engine))
-        print(
-            f"  {engine:12}{median(seconds[engine]) * 1e3:8.1f} ms {rate:4.0f} GFLOP/s"
-            f" ({rate / peak:4.0%} of peak)  first result {first['first']:4.1f} s,"
-            f" again {min(run['first'] for run in later):5.2f} s  peak {later[-1]['mb']:5.0f} MB"
-            f"  agrees to {min(reference.snr_db(*results), 140):.0f} dB"
-        )
-    ratios = [min(seconds[p][i] for p in peers) / seconds["offchip"][i] for i in range(ROUNDS)]
-    print(f"  {median(ratios):.2f}x the fastest peer, of {', '.join(f'{r:.2f}' for r in ratios)}")
 
 
 def lengths(work):
@@ -158,7 +129,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     cli.add_argument("parts", nargs="*", metavar="PART", help="by default, all")
-    cli.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "offchip-yardstick"))
+    cli.add_argument("--work", type=Path, default=yardstick.WORK)
     cli.add_argument("--pretrained", type=Path, default=Path(tempfile.gettempdir(), "pretrained"))
     args = cli.parse_args()
     if unknown := set(args.parts) - set(PARTS):
@@ -172,7 +143,8 @@ def main():
         elif part == "pretrained":
             pretrained(args.pretrained)
         else:
-            contest(part, args.work, peak)
+            options = "--work", args.work, "--peak", str(peak)
+            subprocess.run([sys.executable, yardstick.__file__, part, *options], check=True)
 
 
 if __name__ == "__main__":

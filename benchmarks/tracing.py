@@ -8,7 +8,9 @@ The model must have no states.
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import offchip
 from offchip.checks.literal import whole_feed
@@ -17,8 +19,10 @@ from offchip.cli.bench import _peak_memory
 from offchip.formats.table import find, format_of
 from offchip.inputs.made_up import made_up
 
+T = TypeVar("T")
 
-def timed(function, *arguments):
+
+def timed(function: Callable[..., T], *arguments: object) -> tuple[T, float]:
     start = time.perf_counter()
     result = function(*arguments)
     return result, time.perf_counter() - start

@@ -7,13 +7,14 @@ import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import it before offchip
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+PROJECT = Path(__file__).resolve().parents[1]
+SHARED = PROJECT.parent / "shared"
 
 
 @pytest.fixture(scope="session")
 def cases():
     """The folder of small models that are written after public bug reports."""
-    return Path(__file__).parent / "cases"
+    return PROJECT / "tests" / "cases"
 
 
 @pytest.fixture(scope="session")
@@ -32,9 +33,9 @@ def corpus(shared):
 
 @pytest.fixture(scope="session")
 def reference(shared):
-    """The tool that builds the reference models and their inputs."""
-    sys.path.append(str(shared / "tools"))
-    return importlib.import_module("reference_models")
+    """The module that builds the reference models and their inputs."""
+    sys.path.append(str(PROJECT / "benchmarks"))
+    return importlib.import_module("reference")
 
 
 @pytest.fixture(scope="session")
