@@ -69,3 +69,22 @@ def test_the_real_framework_is_left_alone_unless_forced(monkeypatch):
 def test_bad_options_are_refused_at_once(options):
     with pytest.raises(offchip.InputError, match=next(iter(options))):
         offchip.patch_coremltools(**options)
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [("model", "_MLModelProxy"), ("model", "_is_macos"), ("utils", "_macos_version")],
+)
+def test_a_coremltools_that_lacks_a_private_name_is_refused(module, name, monkeypatch):
+    monkeypatch.delattr(sys.modules[f"coremltools.models.{module}"], name)
+    monkeypatch.delitem(sys.modules, hook._NATIVE)
+    with pytest.raises(offchip.UnsupportedError, match=f"no coremltools.models.{module}.{name}"):
+        offchip.patch_coremltools(force=True, precision="float32")
+    assert hook._NATIVE not in sys.modules
+    assert hook.ModelProxy.options["precision"] == "declared"
+
+
+def test_a_coremltools_that_lacks_a_module_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "coremltools.models.compute_plan", None)
+    with pytest.raises(offchip.UnsupportedError, match=r"no coremltools\.models\.compute_plan\."):
+        offchip.patch_coremltools(force=True)

@@ -181,3 +181,13 @@ def test_the_only_device_is_the_cpu():
     assert isinstance(device, ct.models.compute_device.MLCPUComputeDevice)
     with pytest.raises(RuntimeError, match="only a Mac"):
         ct.models.compute_plan.MLComputePlan.load_from_path("any.mlmodelc")
+
+
+def test_a_read_only_array_works_with_a_warning(recwarn):
+    model = converted.linear()
+    recwarn.clear()
+    check(model)
+    assert not recwarn.list
+    frozen = np.frombuffer(X.tobytes(), np.float32).reshape(X.shape)
+    with pytest.warns(UserWarning, match="input 'x' is a read-only array, which a Mac refuses"):
+        assert_allclose(model.predict({"x": frozen})["y"], Y, atol=1e-5)

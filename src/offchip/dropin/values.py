@@ -1,5 +1,6 @@
 """What a Mac takes and returns, which is narrower than `Model.predict`."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,6 +25,9 @@ def accepted_array(spec: Spec, value: Any, role: str) -> Array:
             f"value type not convertible: {role} {spec.name!r} is {found}, and Core ML takes only "
             f"NumPy arrays of {', '.join(_ARRAY_TYPES)}."
         )
+    if not value.flags.writeable:  # Apple's binding asks for a pointer that it could write to
+        message = f"{role} {spec.name!r} is a read-only array, which a Mac refuses. Pass a copy."
+        warnings.warn(message, UserWarning, stacklevel=1)
     with np.errstate(all="ignore"):
         return value.astype(spec.dtype if spec.dtype.kind in "iub" else np.float32, copy=False)
 
