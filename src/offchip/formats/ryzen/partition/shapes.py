@@ -1,13 +1,15 @@
 """From the shapes that a user asks for to shape rows."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import onnx_ir as ir
 
 from offchip.base.storage import Folder
+from offchip.base.wording import one_line
 from offchip.errors import InputError, did_you_mean, listed
 from offchip.formats.ryzen.expressions import evaluate
 from offchip.formats.ryzen.meta import STATIC, as_dim, resolved
@@ -110,19 +112,29 @@ def _listed_shapes(interface: Interface) -> list[Request]:
 
 
 def _from_file(path: Path) -> list[Request]:
-    def is_size(value: object) -> bool:
-        return type(value) is int and value < 2**32
-
     document = Folder(path.parent).json(path.name, "shape rows")
     rows = document.get("dynamic_shape_list") if isinstance(document, dict) else document
-    sound = isinstance(rows, list) and all(
-        isinstance(row, dict)
-        and all(all(map(is_size, v if isinstance(v, list) else [v])) for v in row.values())
-        for row in rows
-    )
-    if not sound or not rows:
+    if not (rows and isinstance(rows, list) and all(isinstance(row, dict) for row in rows)):
         raise InputError(
             f'{path} must hold a list of rows, such as [{{"h": 64, "w": 48}}], or be a meta'
-            " with a dynamic_shape_list."
+            " with a dynamic_shape_list.",
+            file=path,
         )
-    return list(rows)
+    return [
+        {key: _sizes(value, path, f"row {number}, {key!r}") for key, value in row.items()}
+        for number, row in enumerate(rows, 1)
+    ]
+
+
+def _sizes(value: object, file: Path, place: str) -> list[int]:
+    """JSON has one kind of number, so 8.0 is 8."""
+    sizes: list[Any] = value if isinstance(value, list) else [value]
+    for size in sizes:
+        if type(size) not in (int, float) or not 0 < size < 2**32 or size % 1:
+            raise InputError(
+                f"{one_line(json.dumps(size), 40)} is not a size.",
+                remedy="Write a whole number above 0, without quotes.",
+                file=file,
+                place=place,
+            )
+    return [int(size) for size in sizes]
