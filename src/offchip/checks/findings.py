@@ -8,6 +8,36 @@ from typing import Literal, get_args
 from offchip.base.origin import Origin
 
 Severity = Literal["error", "warning", "note"]
+# Every kind of finding. A code is public: once released, it stays.
+Code = Literal[
+    "assumption",
+    "buffer-layout",
+    "compiled-only",
+    "constant-size",
+    "damaged-file",
+    "data-flow",
+    "description-mismatch",
+    "drift",
+    "empty-tensor",
+    "index-out-of-range",
+    "infinite-constant",
+    "integer-cast",
+    "invalid-op",
+    "invalid-program",
+    "missing-file",
+    "neural-engine-blocked",
+    "neural-engine-numerics",
+    "neural-engine-uncertain",
+    "not-a-number",
+    "not-checked",
+    "overflow",
+    "precision-loss",
+    "run-failure",
+    "shape-failure",
+    "shape-rows",
+    "unsupported-op",
+]
+CODES: tuple[Code, ...] = get_args(Code)
 
 
 @dataclass(frozen=True)
@@ -17,7 +47,7 @@ class Finding:
     A message that leaves the op's name to `op` can be grouped with its repeats.
     """
 
-    code: str
+    code: Code
     severity: Severity
     message: str
     where: str

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from offchip.base.origin import Origin
-from offchip.checks.findings import Finding, Severity
+from offchip.checks.findings import Code, Finding, Severity
 from offchip.checks.probes import Reading
 from offchip.spec import Array
 
@@ -32,7 +32,7 @@ class Step:
     def operands(self) -> Iterator[Step]:
         return (step for group in self.arguments.values() for step in group)
 
-    def finding(self, code: str, severity: Severity, message: str, remedy: str) -> Finding:
+    def finding(self, code: Code, severity: Severity, message: str, remedy: str) -> Finding:
         return Finding(code, severity, message, self.where, remedy, self.origin)
 
 

@@ -11,10 +11,11 @@ from typer import Exit, Option
 
 from offchip.base.files import writable_path
 from offchip.base.wording import counted
+from offchip.checks.findings import CODES
 from offchip.checks.report import Report
 from offchip.cli import console, options, reports
 from offchip.cli.inputs import Feedback, Feeding, Overlap, Streamed, announce, parse_routes
-from offchip.errors import InputError, ModelError
+from offchip.errors import InputError, ModelError, did_you_mean
 from offchip.formats.base import CheckRequest
 from offchip.formats.table import find, format_of
 from offchip.jobs.calls import open_stream
@@ -83,6 +84,7 @@ def check(
             )
     if data_set(inputs or ()):
         raise InputError("check takes one sample. `offchip compare` finds the worst in a folder.")
+    codes = _parse_codes(ignored or ())
     page = None if html is None else writable_path(html)
     found, report = _located(path), Report()
     sample = _Sample(inputs or (), shapes, streamed, routes, overlap, function, random_weights)
@@ -101,7 +103,6 @@ def check(
     )
     format_of(found).check(request, report)
     console.status("")
-    codes = {code.strip() for argument in ignored or () for code in argument.split(",")}
     report.findings = [finding for finding in report.findings if finding.code not in codes]
 
     if page:
@@ -114,6 +115,15 @@ def check(
         reports.show_check(report, had_inputs=bool(inputs))
     if report.has_errors:
         raise Exit(1)
+
+
+def _parse_codes(arguments: Sequence[str]) -> set[str]:
+    """An unknown code is no error, since a script may also serve a later version."""
+    codes = {code.strip() for argument in arguments for code in argument.split(",")} - {""}
+    for code in sorted(codes.difference(CODES)):
+        hint = did_you_mean(code.lower(), CODES) or f" The codes are {', '.join(CODES)}."
+        console.warn(f"--ignore {code!r} has no effect: no finding has that code.{hint}")
+    return codes
 
 
 def _located(path: str) -> Path:

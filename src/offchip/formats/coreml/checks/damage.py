@@ -5,7 +5,7 @@ from pathlib import Path
 
 from offchip.base.digests import model_files
 from offchip.base.storage import Folder
-from offchip.checks.findings import Finding
+from offchip.checks.findings import Code, Finding
 from offchip.errors import ModelError, printable
 from offchip.formats.coreml.mil.walk import blobs
 from offchip.formats.coreml.read import CoreMLModel
@@ -13,7 +13,7 @@ from offchip.formats.coreml.scope import place
 from offchip.locate.layout import OWN_SUFFIXES
 
 
-def damaged(error: ModelError, where: object, code: str = "damaged-file") -> Finding:
+def damaged(error: ModelError, where: object, code: Code = "damaged-file") -> Finding:
     remedy = error.remedy or "Copy, download or convert the model again."
     return Finding(code, "error", printable(error.statement), str(where), remedy)
 

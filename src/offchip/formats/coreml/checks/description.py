@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from offchip.checks.findings import Finding
+from offchip.checks.findings import Code, Finding
 from offchip.formats.coreml.mil.tensors import fits
 from offchip.formats.coreml.source import CoreMLSource
 from offchip.spec import Spec, show_shape
 
-CODE = "description-mismatch"
+CODE: Code = "description-mismatch"
 _REMEDY = "Convert again with the types and shapes that you need, rather than edit the description."
 _DESCRIBABLE = {np.dtype(name) for name in ("float16", "float32", "int32", "int8")}
 

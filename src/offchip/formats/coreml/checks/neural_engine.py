@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from offchip.base.origin import Origin
 from offchip.checks.eligibility import CHIPS, STATUSES, Eligibility, Share, Status, Verdict
-from offchip.checks.findings import Finding
+from offchip.checks.findings import Code, Finding
 from offchip.formats.coreml.checks.shapes import Survey
 from offchip.formats.coreml.checks.sites import Site, Tensor, is_constant
 from offchip.formats.coreml.mil.program import Operation, TensorType
@@ -28,6 +28,10 @@ _DISPUTED |= {"gather_nd", "crop_resize", "reduce_argmin", "random_uniform", "ar
 _UNREPORTED = {"classify", "conv_quantized", SUPPRESSION}
 _GIVE_INDICES = {"argsort", "reduce_argmax", "reduce_argmin", "topk"}
 _MOST_ENUMERATED = 128
+_CODES: dict[Status, Code] = {
+    "uncertain": "neural-engine-uncertain",
+    "blocked": "neural-engine-blocked",
+}
 
 
 Verdicts = dict[Site, dict[str, Verdict]]  # by chip
@@ -59,9 +63,7 @@ def notes(ops: Verdicts) -> Iterator[Finding]:
                 chips = [chip for chip in CHIPS if verdicts[chip] == verdict]
                 on = "every chip" if len(chips) == len(CHIPS) else ", ".join(chips)
                 message = f"{verdict.status.capitalize()} on {on}: {verdict.reason}."
-                yield site.finding(
-                    f"neural-engine-{verdict.status}", "note", message, verdict.remedy
-                )
+                yield site.finding(_CODES[verdict.status], "note", message, verdict.remedy)
 
 
 def _gravest(verdicts: Sequence[Verdict]) -> Verdict:

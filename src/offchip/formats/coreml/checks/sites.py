@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from offchip.base.origin import Origin
-from offchip.checks.findings import Finding, Severity
+from offchip.checks.findings import Code, Finding, Severity
 from offchip.formats.coreml.mil.program import (
     Block,
     Literal,
@@ -76,7 +76,7 @@ class Site:
     def integers(self, name: str) -> list[int]:
         return [element for element in self.setting(name) if isinstance(element, int)]
 
-    def finding(self, code: str, severity: Severity, message: str, remedy: str | None) -> Finding:
+    def finding(self, code: Code, severity: Severity, message: str, remedy: str | None) -> Finding:
         where = place(self.file, self.operation)
         return Finding(code, severity, message, where, remedy, self.origin)
 

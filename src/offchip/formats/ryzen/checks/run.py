@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from offchip.checks.findings import Finding, Severity
+from offchip.checks.findings import Code, Finding, Severity
 from offchip.errors import ModelError
 from offchip.formats.onnx.checks import COPY_AGAIN, lowering_findings, missing_data
 from offchip.formats.ryzen import bundle as bundles
@@ -19,7 +19,7 @@ from offchip.formats.ryzen.source import source_of
 from offchip.graph.source import Source
 
 # A finding's code, severity, message and place within its meta.
-_Fault = tuple[str, Severity, str, str]
+_Fault = tuple[Code, Severity, str, str]
 _REMEDIES = {"missing-file": COPY_AGAIN}
 
 
