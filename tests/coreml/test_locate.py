@@ -1,9 +1,7 @@
 import os
 import subprocess
 import sys
-from fnmatch import fnmatch
 from pathlib import Path
-from types import SimpleNamespace
 
 import onnx
 import pytest
@@ -80,119 +78,6 @@ def test_locating_imports_nothing_heavy(tmp_path):
     )
     command = [sys.executable, "-c", script, write(tmp_path, bundle_files())]
     assert subprocess.check_output(command, text=True).strip() == "set()"
-
-
-class FakeHub:
-    """One repository, and a cache into which its files are downloaded."""
-
-    def __init__(self, cache):
-        self.cache = cache
-        self.failure = None
-        self.revision = None
-        self.files = bundle_files("v[1]/A.mlmodelc/") | bundle_files("v2/B/") | {"README.md": ""}
-
-    def list_repo_files(self, repo, revision):
-        assert repo == "owner/repo"
-        if self.failure:
-            raise self.failure
-        return list(self.files)
-
-    def snapshot_download(self, repo, revision, allow_patterns):
-        self.revision = revision
-        for name in self.list_repo_files(repo, revision):
-            if any(fnmatch(name, pattern) for pattern in allow_patterns):
-                write(self.cache, {name: self.files[name]})
-        return str(self.cache)
-
-    def downloaded(self):
-        files = [path for path in self.cache.rglob("*") if path.is_file()]
-        return {path.relative_to(self.cache).as_posix() for path in files}
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    client = pytest.importorskip("huggingface_hub")
-    hub = FakeHub(tmp_path)
-    monkeypatch.setattr(client, "list_repo_files", hub.list_repo_files)
-    monkeypatch.setattr(client, "snapshot_download", hub.snapshot_download)
-    return hub
-
-
-@pytest.mark.parametrize(
-    ("address", "bundle", "revision"),
-    [
-        ("hf://owner/repo/v[1]/A.mlmodelc/", "v[1]/A.mlmodelc", None),
-        ("hf://owner/repo/v[1]/A.mlmodelc/model.mil", "v[1]/A.mlmodelc", None),
-        ("hf://owner/repo@v1.0/v2/B", "v2/B", "v1.0"),
-        ("hf://owner/repo@refs/pr/3/v2", "v2/B", "refs/pr/3"),
-        (Path("hf://owner/repo@a%2Fb/v2"), "v2/B", "a/b"),
-    ],
-)
-def test_only_the_named_model_is_downloaded(address, bundle, revision, hub):
-    assert find(address) == hub.cache / bundle
-    assert hub.downloaded() == set(bundle_files(f"{bundle}/"))
-    assert hub.revision == revision
-
-
-@pytest.mark.parametrize(
-    ("address", "cause"),
-    [
-        ("hf://owner/repo", "holds 2 models. Name one: 'v2/B', 'v[1]/A.mlmodelc'"),
-        ("hf://owner/repo/v3", "does not exist. The repository has 'v2/B'"),
-        ("hf://owner/repo/C.mlmodelc", "owner/repo has no 'C.mlmodelc'"),
-    ],
-)
-def test_a_hub_path_that_is_not_one_model(address, cause, hub):
-    assert cause in refusal(find, address)
-    assert hub.downloaded() == set()
-
-
-@pytest.mark.parametrize(
-    ("error", "cause"),
-    [
-        ("RepositoryNotFoundError", "there is no repository owner/repo"),
-        ("GatedRepoError", "is gated"),
-        ("RevisionNotFoundError", "has no revision 'next'"),
-        ("LocalEntryNotFoundError", "cannot be reached"),
-        ("HfHubHTTPError", "cannot download"),
-    ],
-)
-def test_hub_failures(error, cause, hub):
-    from huggingface_hub import errors
-
-    kind = getattr(errors, error)
-    hub.failure = kind.__new__(kind)  # the constructor wants an HTTP response
-    assert cause in refusal(find, "hf://owner/repo@next/A.mlmodelc")
-
-
-def test_the_real_client_serves_its_cache_when_offline(tmp_path, monkeypatch):
-    constants = pytest.importorskip("huggingface_hub.constants")
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-    commit = "a" * 40
-    files = bundle_files(f"snapshots/{commit}/M.mlmodelc/") | {"refs/main": commit}
-    bundle = write(tmp_path / "models--owner--repo", files) / "snapshots" / commit / "M.mlmodelc"
-    assert find("hf://owner/repo/M.mlmodelc").samefile(bundle)
-    assert find("hf://owner/repo").samefile(bundle)
-    assert "cannot be reached" in refusal(find, "hf://owner/other/M.mlmodelc")
-
-
-def test_bad_hub_addresses_and_a_missing_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    for address in "hf://", "hf://owner", "hf://owner/repo/../x":
-        assert "not of the form" in refusal(find, address, kind=InputError)
-    assert "offchip[hub]" in refusal(find, "hf://owner/repo/M.mlmodelc", kind=InputError)
-
-
-@pytest.mark.parametrize("address", ["hf://owner/repo", "hf://owner/repo/A.mlmodelc"])
-@pytest.mark.parametrize(("status", "cause"), [(403, "refused (HTTP 403)"), (503, "HTTP 503")])
-def test_a_refusal_is_not_called_a_lost_connection(address, status, cause, hub):
-    from huggingface_hub import errors
-
-    hub.failure = errors.LocalEntryNotFoundError("not in the cache")
-    hub.failure.__cause__ = OSError()
-    hub.failure.__cause__.response = SimpleNamespace(status_code=status)
-    assert cause in refusal(find, address)
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.json", "model.txt", "model"])

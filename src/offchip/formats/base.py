@@ -72,6 +72,10 @@ class Format(ABC):
         """The names of its functions, in a format that has them."""
         return []
 
+    def named_files(self) -> list[str]:
+        """The files that a download must fetch too, as the model names them. It imports nothing."""
+        return []
+
     def findings(self) -> Iterable[Finding]:
         """What is wrong with the model, as far as that shows without inputs."""
         return ()

@@ -18,7 +18,7 @@ _BY_SUFFIX: dict[str, type[Format]] = {".onnx": Onnx, ".json": Meta}
 
 def find(name: StrPath) -> Path:
     """The one bundle or file that `name` stands for, downloaded if it is on the Hub."""
-    return locate(name, _rank)
+    return locate(name, _rank, lambda file: format_of(file).named_files())
 
 
 def format_of(path: Path) -> Format:

@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -21,7 +20,7 @@ from offchip.inputs.validating import checked_feed
 from offchip.loading.fallback import WithFallback
 from offchip.loading.options import Options
 from offchip.loading.preparing import Prepared, prepare
-from offchip.locate.paths import is_on_hub
+from offchip.locate.paths import address_of
 from offchip.spec import Array, Spec
 from offchip.state import State, run_with_state, zero_state
 
@@ -34,8 +33,7 @@ class LoadedModel:
         path = find(name)
         prepared = _on_working_providers(prepare(path, options), options)
         self.options, self.files = options, prepared.files
-        # How another process finds the same model. Another machine can fetch it from the Hub.
-        self.address = os.fsdecode(name if is_on_hub(name) else self.files.path)
+        self.address = address_of(name, self.files.path)
         self.interface, self._ancestry = prepared.interface, prepared.ancestry
         self.engine, self.engine_reason = prepared.engine, prepared.engine_reason
         if self.engine.name == "fused":

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from offchip.base.files import StrPath
 from offchip.errors import InputError, ModelError, did_you_mean
-from offchip.locate import layout
+from offchip.locate import hub, layout
 
 _SEARCH_DEPTH = 4
 _SEARCH_ENTRIES = 20_000
@@ -25,7 +25,12 @@ def is_on_hub(path: StrPath) -> bool:
     return os.fsdecode(path).startswith(("hf:/", "hf:\\"))  # Path("hf://...") keeps only one slash
 
 
-def locate(path: StrPath, rank: Rank) -> Path:
+def address_of(name: StrPath, found: Path) -> str:
+    """How another process, or another machine, finds the very model that `name` led to."""
+    return hub.pinned(os.fsdecode(name), found) if is_on_hub(name) else str(found)
+
+
+def locate(path: StrPath, rank: Rank, named_files: hub.NamedFiles) -> Path:
     """Return the model's folder or file. Links stay unresolved: weights lie beside the link."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"a model is named by its path, not by a {type(path).__name__}.")
@@ -33,9 +38,7 @@ def locate(path: StrPath, rank: Rank) -> Path:
     if not name:
         raise InputError("the model's path is empty.")
     if is_on_hub(name):
-        from offchip.locate.hub import download
-
-        return locate(download(name), rank)
+        return locate(hub.download(name, named_files), rank, named_files)
     if name.startswith(("http://", "https://")):
         raise InputError(
             f"{name} is a web address.", remedy="Download it, or use hf://owner/repo/path."

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from offchip.errors import InputError
 from offchip.formats.base import DescribeRequest, Format
+from offchip.formats.onnx.external import external_files
 from offchip.formats.sniffing import Clues
 
 if TYPE_CHECKING:
@@ -48,6 +49,9 @@ class Onnx(Format):
         open_source = partial(self.open, request.function, random_weights=True)
         facts = facts_of(self.path, "ONNX", Contents.of(self.file), open_source, request)
         return Description(facts, tables(facts))
+
+    def named_files(self) -> list[str]:
+        return external_files(self.path)
 
     def findings(self) -> Iterator[Finding]:
         from offchip.formats.onnx.checks import lowering_findings, missing_data

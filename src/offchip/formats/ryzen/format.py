@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn, Self
 
 from offchip.errors import InputError, ModelError
 from offchip.formats.base import DescribeRequest, Format
+from offchip.formats.onnx.external import external_files
 from offchip.formats.onnx.format import GRAPH_FIELD
 from offchip.formats.sniffing import Buffer, Clues, Field, fields, mapped
 from offchip.locate.layout import RYZEN_WRAPPER
@@ -74,6 +75,9 @@ class Wrapper(Partitioned):
     @classmethod
     def rank(cls, file: Path) -> int | None:
         return 0 if file.name == RYZEN_WRAPPER else None
+
+    def named_files(self) -> list[str]:
+        return external_files(self.path)
 
     def _read(self) -> Bundle:
         from offchip.formats.ryzen.bundle import read_wrapper
