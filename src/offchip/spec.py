@@ -48,14 +48,18 @@ class Spec:
 
 @dataclass(frozen=True)
 class Interface:
+    """`overridable` has the weights that a caller may replace, by giving them as inputs."""
+
     inputs: dict[str, Spec]
     outputs: dict[str, Spec]
     states: dict[str, Spec] = field(default_factory=dict)
+    overridable: dict[str, Spec] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, list[dict[str, Any]]]:
         return {
             group: [asdict(spec) | {"dtype": spec.dtype.name} for spec in specs.values()]
             for group, specs in vars(self).items()
+            if specs or group != "overridable"
         }
 
     @classmethod

@@ -80,6 +80,7 @@ def run(
         cache=not no_cache,
         random_weights=random_weights,
     )
+    model = model.taking(argument.partition("=")[0] for argument in inputs or ())
     stream = calls.open_stream(model, routes) if streamed else None
     wanted = calls.wanted_outputs(model, stream, (target.output for target in targets))
     for target in targets:

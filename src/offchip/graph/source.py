@@ -1,7 +1,8 @@
 """What a reader of any format offers to the layers above it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -31,6 +32,14 @@ class Source(ABC):
         It must not outlive the source, which may own the files of its weights.
         `shapes` fixes the shapes of flexible inputs.
         """
+
+    def take_as_inputs(self, names: Collection[str]) -> None:
+        """Make these of the interface's overridable weights its last inputs. `lower` follows it."""
+        kept = dict(self.interface.overridable)
+        taken = {name: kept.pop(name) for name in names}
+        self.interface = replace(
+            self.interface, inputs=self.interface.inputs | taken, overridable=kept
+        )
 
     def element_types(self) -> set[str]:
         """The names of the types that the model computes in, or stores weights in."""

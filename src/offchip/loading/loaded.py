@@ -5,8 +5,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from offchip.base.files import StrPath
@@ -18,7 +19,8 @@ from offchip.inputs import pixels
 from offchip.inputs.stepper import Stepper
 from offchip.inputs.validating import checked_feed
 from offchip.loading.fallback import WithFallback
-from offchip.loading.options import Options
+from offchip.loading.files import ModelFiles
+from offchip.loading.options import Options, Overriding
 from offchip.loading.preparing import Prepared, prepare
 from offchip.locate.paths import address_of
 from offchip.spec import Array, Spec
@@ -26,6 +28,8 @@ from offchip.state import State, run_with_state, zero_state
 
 if TYPE_CHECKING:
     from offchip.graph.source import Source
+
+_MOST_OVERRIDINGS = 4
 
 
 class LoadedModel:
@@ -40,6 +44,17 @@ class LoadedModel:
             self.engine = WithFallback(self.engine, self.files, replace(options, providers=[CPU]))
         self.notes, self.warnings = prepared.notes, prepared.warnings
         self.from_cache = prepared.from_cache
+        self._overriding = lru_cache(_MOST_OVERRIDINGS)(
+            partial(_overriding, self.address, self.files, options)
+        )
+
+    def taking(self, names: Iterable[str]) -> LoadedModel:
+        """This model, or if some of the names are overridable weights, one that takes those too.
+
+        A weight stays a constant until it is given, as engines are much faster with constants.
+        """
+        weights = tuple(sorted(self.interface.overridable.keys() & names))
+        return self._overriding(weights) if weights else self
 
     def source(self) -> Source:
         """The model, read again. Raises ModelError if its files are not those that were loaded."""
@@ -54,6 +69,13 @@ class LoadedModel:
     ) -> dict[str, Any]:
         """`spent` is as for `Engine.run`."""
         interface = self.interface
+        if interface.overridable and isinstance(inputs, Mapping):
+            left_out = [
+                name for name in interface.overridable.keys() & inputs if inputs[name] is None
+            ]
+            inputs = {name: x for name, x in inputs.items() if name not in left_out}
+            if (other := self.taking(inputs)) is not self:
+                return other.predict(inputs, state, spent)
         feed = list(checked_feed(interface, inputs).values())
         if isinstance(state, State):
             results = run_with_state(self.engine, feed, state, interface.states)
@@ -81,6 +103,18 @@ class LoadedModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LoadedModel, (self.address, self.options)
+
+
+def _overriding(
+    address: str, files: ModelFiles, options: Options, weights: tuple[str, ...]
+) -> LoadedModel:
+    files.verify()
+    given = asdict(options)
+    given["weights"] = (*given.get("weights", ()), *weights)
+    model = LoadedModel(files.path, Overriding(**given))
+    model.address = address
+    files.verify()
+    return model
 
 
 def _on_working_providers(prepared: Prepared, options: Options) -> Prepared:

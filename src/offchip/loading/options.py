@@ -53,3 +53,14 @@ class Options:
     def shaping(self) -> tuple[object, ...]:
         """The choices that a prepared model depends on."""
         return self.function, self.precision, self.engine, self.on_cpu, self.random_weights
+
+
+@dataclass(frozen=True)
+class Overriding(Options):
+    """For a second preparation of a model, in which these weights are inputs."""
+
+    weights: tuple[str, ...] = ()
+
+    @property
+    def shaping(self) -> tuple[object, ...]:
+        return *super().shaping, self.weights

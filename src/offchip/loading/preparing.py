@@ -20,7 +20,7 @@ from offchip.formats.table import format_of
 from offchip.inputs.feedback import Ancestry
 from offchip.loading import cache
 from offchip.loading.files import ModelFiles
-from offchip.loading.options import Options
+from offchip.loading.options import Options, Overriding
 from offchip.locate.layout import OWN_SUFFIXES
 from offchip.spec import Interface
 
@@ -54,6 +54,8 @@ def prepare(path: Path, options: Options, shapes: Shapes | None = None) -> Prepa
 
     known = digests(own) if keys is None else {str(file): keys[str(file)] for file in own}
     source = format_of(path).open(options.function, options.random_weights)
+    if isinstance(options, Overriding):
+        source.take_as_inputs(options.weights)
     others = (file.absolute() for file in source.files)
     beyond = digests(file for file in others if str(file) not in known)
     job = _Job(source, ModelFiles(path.absolute(), known | beyond), options, shapes)

@@ -1,13 +1,14 @@
 """An ONNX file, ready to lower."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from offchip.errors import ModelError, UnsupportedError
+from offchip.errors import ModelError, OffchipError, UnsupportedError
 from offchip.formats.onnx import versions
 from offchip.formats.onnx.file_node import Extension, Typed
 from offchip.formats.onnx.read import OnnxFile, declared_dims, element_type
@@ -35,10 +36,11 @@ class OnnxSource(Source):
         self._random_weights, self._extensions = random_weights, extensions or {}
         self._graph, self._labels = file.proto.graph, _label_lookups(file.proto.graph)
         weights = {tensor.name for tensor in self._graph.initializer}
-        self._inputs = [x for x in self._graph.input if x.name not in weights]
+        self._inputs = {x.name: x for x in self._graph.input}
         self.interface = Interface(
-            {x.name: self._spec(x, "input") for x in self._inputs},
+            {x.name: self._spec(x, "input") for x in self._graph.input if x.name not in weights},
             {y.name: self._spec(y, "output") for y in self._graph.output},
+            overridable=self._overridable(weights),
         )
 
     @property
@@ -48,7 +50,7 @@ class OnnxSource(Source):
     @property
     def input_dims(self) -> dict[str, list[int | str | None] | None]:
         """The inputs' sizes, with the names that the file gives to flexible ones."""
-        return {x.name: declared_dims(x.type) for x in self._inputs}
+        return {name: declared_dims(self._inputs[name].type) for name in self.interface.inputs}
 
     def lower(
         self, precision: Precision, shapes: Mapping[str, tuple[int, ...]] | None = None
@@ -101,6 +103,15 @@ class OnnxSource(Source):
         dims = declared_dims(declared.type)
         shape = None if dims is None else tuple(d if isinstance(d, int) else None for d in dims)
         return Spec(name, element_type(declared.type.tensor_type.elem_type, where), shape)
+
+    def _overridable(self, weights: Collection[str]) -> dict[str, Spec]:
+        """The weights that are inputs too. Before version 4 of the format, all had to be."""
+        specs = {}
+        for name, declared in self._inputs.items():
+            if name in weights and self.file.proto.ir_version >= 4:
+                with suppress(OffchipError):  # of a type that no input may have
+                    specs[name] = self._spec(declared, "input")
+        return specs
 
     def _weight(self, tensor: onnx.TensorProto) -> Weight:
         if self._random_weights and self.file.lacks(tensor):
