@@ -47,7 +47,7 @@ def main():
     shapes = {name: tuple(map(int, sizes.split(","))) for name, sizes in pairs}
 
     rules = [*rewrites.GENERAL, *rewrites.FOR_CPU]
-    trials = {rule.apply.__name__: [rule] for rule in rules} | {"all": rules}
+    trials = {rule.name: [rule] for rule in rules} | {"views": rewrites.views.RULES, "all": rules}
     tuned = load_without(args.model, [])
     feed = made_up(tuned._loaded.interface, shapes, 0)
     tuned.predict(feed)

@@ -17,9 +17,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from offchip.base import limits
 from offchip.base.origin import Origin
-from offchip.graph import schemas
+from offchip.graph import nodes, schemas
 from offchip.graph.exactness import inherited_fit
-from offchip.graph.folding import fold
+from offchip.graph.folding import fold, fold_costly
 from offchip.graph.value import Dim, Value
 from offchip.graph.weight import Weight
 from offchip.spec import working_dtype
@@ -81,11 +81,7 @@ class Builder:
             for output in outputs:
                 output.fits = fits
         if len(outputs) == 1 and (weight := fold(op_type, inputs, given, outputs[0])) is not None:
-            if not weight.steps:
-                return [self.constant(weight)]
-            # A weight that several layers share stays shared, however they rearrange it.
-            recipe = op_type, repr(given), *(x and _identity(x) for x in inputs)
-            return [self._deferred.setdefault(recipe, self.constant(weight))]
+            return [self._shared(weight, op_type, inputs, given)]
         node = ir.Node("", op_type, inputs, attrs, outputs=outputs, name=self._name(op_type))
         node.meta["origin"] = self.origin
         if self._before is None:
@@ -94,6 +90,21 @@ class Builder:
             self.graph.insert_before(self._before, node)
             self._inserted.append(node)
         return outputs
+
+    def folded(self, node: ir.Node, room: int = 0) -> Value | None:
+        """The constant that a node gives, if its operands have become constant since it was made.
+
+        A costly op is worked out too, if its result has at most `room` elements.
+        """
+        op_type, y = node.op_type, nodes.result(node)
+        inputs, given = nodes.operands(node), nodes.attributes(node)
+        try:
+            weight = fold(op_type, inputs, given, y)
+        except (IndexError, TypeError, ValueError):  # it stays, and the engine reports the fault
+            return None
+        if weight is None and y.size and y.size <= room:
+            weight = fold_costly(op_type, inputs, given, y)
+        return None if weight is None else self._shared(weight, op_type, inputs, given)
 
     def value(self, dtype: DTypeLike, dims: Dims | None, *, sequence: bool = False) -> Value:
         """A value that nothing produces yet. None stands for an unknown size, or rank."""
@@ -148,15 +159,21 @@ class Builder:
 
     def vector(self, *parts: Value | int) -> Value:
         """Join numbers, scalars and vectors into one int64 vector, such as a shape."""
+        if not any(isinstance(part, Value) for part in parts):
+            return self.constant(np.array(parts, np.int64))
         pieces = [
             self.Reshape(self.cast(p, np.int64), [-1]) if isinstance(p, Value) else [p]
             for p in parts
         ]
-        return self.Concat(*pieces, axis=0) if pieces else self.constant([], np.int64)
+        return self.Concat(*pieces, axis=0)
 
     def reshape(self, x: Value, dims: Sequence[Value | int]) -> Value:
         """Reshape, with a zero meaning zero."""
         return self.Reshape(x, self.vector(*dims), allowzero=1)
+
+    def new_size(self) -> str:
+        """A name for a size that is known only at run time."""
+        return f"size{next(self._serial)}"
 
     def refine(self, x: Value, dims: Dims) -> None:
         """Record sizes that inference could not find."""
@@ -192,12 +209,23 @@ class Builder:
     def finish(self) -> ir.Model:
         """Drop the nodes that nothing needs, and make the constants in use initializers."""
         _drop_unused(self.graph)
-        self.graph.initializers.clear()
-        for node in self.graph.all_nodes():
-            for x in node.inputs:
-                if x is not None and x.const_value is not None and not x.is_initializer():
-                    self.graph.register_initializer(x)
+        read = (x for node in self.graph.all_nodes() for x in node.inputs)
+        used = dict.fromkeys(x for x in read if x is not None and x.const_value is not None)
+        for name in [name for name, x in self.graph.initializers.items() if x not in used]:
+            del self.graph.initializers[name]
+        for x in used:
+            if not x.is_initializer():
+                self.graph.register_initializer(x)
         return self.model
+
+    def _shared(
+        self, weight: Weight, op_type: str, inputs: Sequence[Value | None], given: dict[str, Any]
+    ) -> Value:
+        """A weight that several layers share stays shared, however they rearrange it."""
+        if not weight.steps:
+            return self.constant(weight)
+        recipe = op_type, repr(given), *(x and _identity(x) for x in inputs)
+        return self._deferred.setdefault(recipe, self.constant(weight))
 
     def _rounded_update(self, x: Value, dtype: np.dtype[Any]) -> Value | None:
         """Where `x` is a rounded tensor with parts overwritten, round those parts alone."""
@@ -221,12 +249,12 @@ class Builder:
 
     @contextmanager
     def _placed(self, graph: ir.Graph, before: ir.Node | None) -> Iterator[None]:
-        outer = self.graph, self._before, self.origin
+        outer = self.graph, self._before, self._inserted, self.origin
         self.graph, self._before = graph, before
         try:
             yield
         finally:
-            self.graph, self._before, self.origin = outer
+            self.graph, self._before, self._inserted, self.origin = outer
 
     def _name(self, stem: str) -> str:
         return f"{stem}:{next(self._serial)}"
@@ -240,7 +268,7 @@ class Builder:
                 f"a tensor of shape {list(dims)} is past the limit of {limits.RANK} axes"
                 f" and {limits.TENSOR_ELEMENTS:,} elements"
             )
-        return ir.Shape([f"size{next(self._serial)}" if d is None else d for d in dims])
+        return ir.Shape([self.new_size() if d is None else d for d in dims])
 
     def _typed(self, kind: ir.TypeProtocol | None, dims: Dims | None) -> Value:
         value = Value(self, self._name(self.origin.name if self.origin else "value"))

@@ -1,7 +1,7 @@
 """Working out nodes whose inputs are constant: sizes at once, weights when they are needed."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -42,6 +42,11 @@ def _pad(x: Array, pads: Array, value: Any = None, *, mode: str = "constant") ->
     return np.pad(x, widths, mode, **fill)  # type: ignore[call-overload, no-any-return]
 
 
+def _length(x: Array, axes: Array | None = None) -> Any:
+    along = tuple(axes.tolist()) if axes is not None and axes.size else None
+    return np.sqrt(np.square(x, dtype=np.float64).sum(along))
+
+
 _FOLDS: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,
     "Add": np.add,
@@ -79,6 +84,28 @@ _FOLDS: dict[str, Callable[..., Any]] = {
         ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), lambda x, *_, **__: x
     ),
 }
+# The builder leaves these, so that lowering a model neither reads nor multiplies large weights.
+_COSTLY: dict[str, Callable[..., Any]] = {"MatMul": np.matmul, "ReduceL2": _length}
+FOLDABLE = frozenset({*_FOLDS, *_COSTLY})
+
+
+def of_arrays(op_type: str, operands: Sequence[Array], attributes: Mapping[str, Any]) -> Any:
+    """An op in NumPy. Those that only pick and join elements also work on arrays of objects."""
+    return _FOLDS[op_type](*operands, **attributes)
+
+
+def fold_costly(
+    op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], result: Value
+) -> Weight | None:
+    """As `fold`, for the ops that sum over whole weights. Their result is worked out at once."""
+    weights = [x.weight for x in inputs if x is not None and x.weight is not None]
+    if op_type not in _COSTLY or len(weights) < len(inputs) or result.element.kind != "f":
+        return None
+    if (shape := result.static_shape) is None or attributes.get("noop_with_empty_axes"):
+        return None
+    with np.errstate(all="ignore"):
+        values = _COSTLY[op_type](*(weight.numpy() for weight in weights))
+    return Weight.of(np.reshape(values, shape), result.element)
 
 
 def fold(

@@ -1,6 +1,6 @@
 """Reading a node: its operands, result and attributes."""
 
-from typing import Any
+from typing import Any, cast
 
 import onnx_ir as ir
 
@@ -18,6 +18,10 @@ def result(node: ir.Node) -> Value:
     return value
 
 
+def results(node: ir.Node) -> list[Value]:
+    return cast(list[Value], list(node.outputs))
+
+
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     found = node.attributes.get(name)
     if found is None:
@@ -29,20 +33,17 @@ def attributes(node: ir.Node) -> dict[str, Any]:
     return {name: attribute(node, name) for name in node.attributes}
 
 
-def producer(x: Value, *op_types: str) -> ir.Node | None:
-    """The node that gives `x`, if it is of one of these types and its ranks are known."""
-    node = x.producer()
-    return node if node is not None and node.op_type in op_types and has_ranks(node) else None
+def permutation(transpose: ir.Node) -> list[int]:
+    order: list[int] = attribute(transpose, "perm", list(range(result(transpose).rank))[::-1])
+    return order
 
 
-def sole_producer(x: Value, *op_types: str) -> ir.Node | None:
-    """As `producer`, but only if `x` has one use, so that replacing that use removes the node."""
-    return producer(x, *op_types) if len(x.uses()) == 1 else None
-
-
-def scalar(x: Value) -> float | None:
-    """The number that `x` is, if it is a constant without axes."""
-    return x.known.item() if x.shape is not None and not x.rank and x.known is not None else None
+def only_reader(x: Value) -> ir.Node | None:
+    """The node that reads `x`, if that is its one use and lies in its own graph."""
+    if len(uses := x.uses()) != 1:
+        return None
+    node = next(iter(uses)).node
+    return node if node.graph is x.graph else None
 
 
 def has_ranks(node: ir.Node) -> bool:

@@ -1,44 +1,35 @@
 """Recognises remainders, such as a ring buffer's positions, which need no check of their range."""
 
 from offchip.graph.folding import MOVES
+from offchip.graph.nodes import operands
+from offchip.graph.rewrites.ops import Cast, Mod
+from offchip.graph.rewrites.patterns import Number, Op, Pattern, Var
 from offchip.graph.value import Value
 
-_WIDE = {"int32", "int64"}
+
+def _is_between_wide_types(y: Value) -> bool:
+    cast = y.producer()
+    assert cast is not None
+    return {operands(cast)[0].element.name, y.element.name} == {"int32", "int64"}
+
+
+def _wide(x: Pattern) -> Pattern:
+    """As int32 or as int64."""
+    return Cast(x, ...).where(_is_between_wide_types) | x
+
+
+a, n = _wide(Var("a").where(lambda a: a.element.kind == "i")), Number("n")
+# Converters spell it a - a // n * n, and a // n is lowered as (a - a mod n) / n.
+_QUOTIENT = _wide((a - Mod(a, n)) / n)
+_REMAINDER = Op(*MOVES).around(a - _wide(_QUOTIENT * n))
 
 
 def modulus(x: Value) -> int | None:
     """n, if every element of x is some integer modulo a positive constant n."""
-    while (node := x.producer()) and node.op_type in MOVES and isinstance(node.inputs[0], Value):
-        x = node.inputs[0]
-    # Converters spell it a - a // n * n, and a // n is lowered as (a - a mod n) / n.
-    dividend, multiple = _operands(x, "Sub")
-    quotient, factor = _operands(multiple, "Mul")
-    difference, divisor = _operands(quotient, "Div")
-    minuend, remainder = _operands(difference, "Sub")
-    reduced, base = _operands(remainder, "Mod")
-    if dividend is None or not dividend is minuend is reduced or dividend.element.kind != "i":
-        return None
-    n = positive_constant(base)
-    return n if n == positive_constant(divisor) == positive_constant(factor) else None
+    match = _REMAINDER.match(x)
+    return match["n"] if match and match["n"] > 0 else None
 
 
-def positive_constant(x: Value | None) -> int | None:
-    known = None if x is None else x.known
+def positive_constant(x: Value) -> int | None:
+    known = x.known
     return int(known.item()) if known is not None and known.size == 1 and known > 0 else None
-
-
-def _operands(y: Value | None, op_type: str) -> tuple[Value | None, Value | None]:
-    node = None if y is None else y.producer()
-    if node is None or node.op_type != op_type or node.attributes:
-        return None, None
-    left, right = (_uncast(x) if isinstance(x, Value) else None for x in node.inputs)
-    return left, right
-
-
-def _uncast(x: Value) -> Value:
-    """The value behind a cast between int32 and int64."""
-    node = x.producer()
-    source = node.inputs[0] if node is not None and node.op_type == "Cast" else None
-    if isinstance(source, Value) and {source.element.name, x.element.name} == _WIDE:
-        return source
-    return x

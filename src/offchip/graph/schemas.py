@@ -45,6 +45,16 @@ def attribute_type(op_type: str, name: str) -> ir.AttributeType:
     return ir.AttributeType(kind.value)
 
 
+@cache
+def default(op_type: str, name: str) -> Any:
+    """What an attribute is when it is left out. None if the op has no one answer."""
+    proto = onnx.defs.get_schema(op_type, OPSET).attributes[name].default_value
+    value = helper.get_attribute_value(proto)
+    if isinstance(value, float):
+        return float(str(np.float32(value)))  # 1e-05, and not 9.99999974e-06
+    return value.decode() if isinstance(value, bytes) else value
+
+
 def infer(
     op_type: str, inputs: Sequence[Value | None], attributes: Sequence[ir.Attr], count: int
 ) -> tuple[Inferred, ...]:

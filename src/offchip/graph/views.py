@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from offchip.graph.sizes import Shape, Size, nominal, quotient
 
+RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
-def runs(shape: Shape, strides: Shape) -> list[tuple[Size, Size]]:
+# So many elements, so far apart. A list of runs, outermost first, is an order of reading a buffer.
+Run = tuple[Size, Size]
+
+
+def runs(shape: Shape, strides: Shape) -> list[Run]:
     """Sizes and strides, with unit axes dropped and evenly spaced neighbours merged."""
-    merged: list[tuple[Size, Size]] = []
-    for size, stride in zip(shape, strides, strict=True):
+    return merged(zip(shape, strides, strict=True))
+
+
+def merged(order: Iterable[Run]) -> list[Run]:
+    fewest: list[Run] = []
+    for size, stride in order:
         if size == 1:
             continue
-        if merged and merged[-1][1] == size * stride:
-            size = merged.pop()[0] * size
-        merged.append((size, stride))
-    return merged
+        if fewest and fewest[-1][1] == size * stride:
+            size = fewest.pop()[0] * size
+        fewest.append((size, stride))
+    return fewest
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
@@ -40,15 +49,34 @@ def memory_order(shape: Shape, strides: Shape) -> list[int]:
 
 def reshaped_strides(old: Shape, strides: Shape, new: Shape) -> Shape | None:
     """Strides that read the same elements in the same order, unless there are none."""
-    left, found = runs(old, strides), list[Size]()
-    for size in reversed(new):
-        if size == 1:
-            found.append(0)
-            continue
-        if not left or (rest := quotient(left[-1][0], size)) is None:
-            return None
-        stride = left.pop()[1]
-        found.append(stride)
-        if rest != 1:
-            left.append((rest, stride * size))
-    return None if left else tuple(reversed(found))
+    axes = _runs_by_axis(runs(old, strides), new)
+    if axes is None or any(len(axis) > 1 for axis in axes):
+        return None
+    return tuple(axis[0][1] if axis else 0 for axis in axes)
+
+
+def transposed_runs(order: Sequence[Run], shape: Shape, perm: Sequence[int]) -> list[Run] | None:
+    """The order that results if this one is given a shape and transposed, unless runs lack it."""
+    axes = _runs_by_axis(order, shape)
+    return None if axes is None else [run for axis in perm for run in axes[axis]]
+
+
+def _runs_by_axis(order: Sequence[Run], shape: Shape) -> list[list[Run]] | None:
+    """Deals the runs out to the axes. None if an axis would end within a run's step."""
+    left, axes = list(order), list[list[Run]]()
+    for wanted in reversed(shape):
+        axes.insert(0, [])
+        while wanted != 1:
+            if not left:
+                return None
+            size, stride = left.pop()
+            if (rest := quotient(size, wanted)) is not None:
+                if rest != 1:
+                    left.append((rest, stride * wanted))
+                size, wanted = wanted, 1
+            elif (lacking := quotient(wanted, size)) is not None:
+                wanted = lacking
+            else:
+                return None
+            axes[0].insert(0, (size, stride))
+    return None if left else axes

@@ -1,4 +1,7 @@
-"""Rewrites that undo what was done to a model for the Neural Engine. A file holds one idea."""
+"""Rewrites of a graph, one pass to a file, and the passes that engines run.
+
+`patterns.py` and `rules.py` are the engine. `recognisers/` describes layers and changes nothing.
+"""
 
 import onnx_ir as ir
 
@@ -14,7 +17,7 @@ from offchip.graph.rewrites import (
 from offchip.graph.rewrites.rules import rewrite
 
 # These save work on any runtime.
-GENERAL = [*views.RULES, *split_kernels.RULES, *summed_products.RULES]
+GENERAL = [*views.RULES, split_kernels.rejoin_kernels, summed_products.summed_product]
 FOR_CPU = [convolutions.as_2d, convolutions.activation_in_2d, nan_guards.replace_nan_only_if_any]
 
 
@@ -25,12 +28,12 @@ def tidy(model: ir.Model) -> None:
 
 def simplify(model: ir.Model) -> None:
     """Tidy, and restore the ops that were spelled out, for an engine with kernels of its own."""
-    rewrite(model, [*GENERAL, softplus.as_one_op])
+    rewrite(model, [*GENERAL, softplus.softplus])
 
 
 def tune_for_cpu(model: ir.Model) -> None:
     """Put a tidy graph in the form that ONNX Runtime's CPU provider runs fastest."""
-    rewrite(model, [*FOR_CPU, views.reshape_once, views.transpose_once])
+    rewrite(model, [*FOR_CPU, *views.IN_A_ROW])
 
 
 def dodge_faults(model: ir.Model) -> None:

@@ -1,23 +1,27 @@
-"""Convolutions in the forms that ONNX Runtime's CPU kernels run fastest."""
+"""conv1d(x, w)  ->  squeeze(conv2d(unsqueeze(x), unsqueeze(w)))
+
+In ONNX Runtime only 2-D convolutions reach the blocked layout, which has the best CPU kernels.
+"""
 
 import onnx_ir as ir
 
 from offchip.graph.builder import Builder
-from offchip.graph.nodes import attribute, attributes, operands, producer, sole_producer
+from offchip.graph.nodes import attribute, attributes
+from offchip.graph.rewrites.ops import Conv, Gelu, Relu, Sigmoid, Squeeze, Tanh
+from offchip.graph.rewrites.patterns import Const, Maybe, Var, once
 from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
 
+x, weight, bias, axes = Var("x"), Const("weight"), Var("bias"), Var("axes")
+Activation = Gelu | Relu | Sigmoid | Tanh
 
-@rule("Conv")
-def as_2d(g: Builder, node: ir.Node) -> Value | None:
-    """Only two-dimensional convolutions reach the blocked layout, which has the best kernels."""
-    x, weight, bias = operands(node, 3)
+
+@rule(Conv(x, weight, Maybe(bias), ..., auto_pad="NOTSET"))
+def as_2d(
+    g: Builder, node: ir.Node, x: Value, weight: Value, bias: Value | None = None
+) -> Value | None:
     group = attribute(node, "group", 1)
-    if x.rank != 3 or weight.weight is None:
-        return None
-    if group == 1 and weight.dims[2] != 1:
-        return None
-    if attribute(node, "auto_pad", "NOTSET") != "NOTSET":
+    if x.rank != 3 or (group == 1 and weight.dims[2] != 1):
         return None
     begin, end = attribute(node, "pads", [0, 0])
     y = g.Conv(
@@ -32,11 +36,7 @@ def as_2d(g: Builder, node: ir.Node) -> Value | None:
     return g.Squeeze(y, [2])
 
 
-@rule("Gelu", "Relu", "Sigmoid", "Tanh")
-def activation_in_2d(g: Builder, node: ir.Node) -> Value | None:
+@rule(Activation(once(Squeeze(Conv(...).named("x"), Maybe(axes))), ...))
+def activation_in_2d(g: Builder, node: ir.Node, x: Value, axes: Value | None = None) -> Value:
     """An activation between two convolutions can stay in their layout."""
-    squeeze = sole_producer(operands(node)[0], "Squeeze")
-    if not squeeze or not producer(operands(squeeze)[0], "Conv"):
-        return None
-    x, *axes = operands(squeeze)
-    return g.Squeeze(g.node(node.op_type, [x], attributes(node))[0], *axes)
+    return g.Squeeze(g.node(node.op_type, [x], attributes(node))[0], axes)

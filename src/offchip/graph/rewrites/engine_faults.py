@@ -4,15 +4,29 @@ import numpy as np
 import onnx_ir as ir
 
 from offchip.graph.builder import Builder
-from offchip.graph.nodes import attribute, attributes, operands, producer
+from offchip.graph.nodes import attribute, attributes, operands
+from offchip.graph.rewrites.ops import (
+    AveragePool,
+    Conv,
+    Gather,
+    LpPool,
+    Max,
+    MaxPool,
+    Pad,
+    Range,
+    Reshape,
+)
+from offchip.graph.rewrites.patterns import Const, Ints, Maybe, Var
 from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
 
+x, y = Var("x"), Var("y")
+_ALREADY_CHECKED = Reshape(x, Max(...), ...)
 
-@rule("MatMul")
-def vector_as_matrix(g: Builder, node: ir.Node) -> Value | None:
+
+@rule(x @ y)
+def vector_as_matrix(g: Builder, x: Value, y: Value) -> Value | None:
     """It fuses a transpose into a product, and is then wrong if the other operand is a vector."""
-    x, y = operands(node)
     if y.rank == 1:
         return g.Squeeze(g.MatMul(x, g.Unsqueeze(y, [1])), [-1])
     if x.rank == 1:
@@ -20,45 +34,40 @@ def vector_as_matrix(g: Builder, node: ir.Node) -> Value | None:
     return None
 
 
-@rule("Gather")
-def range_is_no_slice(g: Builder, node: ir.Node) -> Value | None:
+@rule(Gather(x, Range(...).named("indices"), axis=Var("axis")))
+def range_is_no_slice(g: Builder, x: Value, indices: Value, axis: int) -> Value:
     """It takes a gather of a range for a slice, which differs if a bound is negative or too far."""
-    x, indices = operands(node)
-    if not producer(indices, "Range"):
-        return None
-    return g.Gather(x, g.Max(indices, np.iinfo(indices.element).min), **attributes(node))
+    return g.Gather(x, g.Max(indices, np.iinfo(indices.element).min), axis=axis)
 
 
-@rule("Div")
-def integer_reciprocal(g: Builder, node: ir.Node) -> Value | None:
-    """It turns 1 / n * x into x / n, even for integers."""
-    one, n = operands(node)
+@rule(Const("one") / x)
+def integer_reciprocal(g: Builder, one: Value, x: Value) -> Value | None:
+    """It turns 1 / x * y into y / x, even for integers."""
     if one.element.kind != "i" or one.size != 1 or one.known != 1:
         return None
-    return g.Neg(-one / n)
+    return g.Neg(-one / x)
 
 
-@rule("Pad")
-def pad_every_axis(g: Builder, node: ir.Node) -> Value | None:
+@rule(Pad(x, Var("widths"), Maybe(Var("fill")), Ints("axes"), mode=Var("mode")))
+def pad_every_axis(
+    g: Builder, x: Value, widths: Value, axes: list[int], mode: str, fill: Value | None = None
+) -> Value:
     """It misreads `axes` as it moves a transpose past."""
-    x, widths, fill, axes = operands(node, 4)
-    if axes is None or axes.known is None:
-        return None
-    count = axes.known.size
+    count = len(axes)
     source = np.full((2, x.rank), 2 * count)  # of each width: its place among those given, or a 0
-    source[:, axes.known] = np.arange(2 * count).reshape(2, count)
-    return g.Pad(x, g.Gather(g.vector(widths, 0), source.ravel()), fill, **attributes(node))
+    source[:, axes] = np.arange(2 * count).reshape(2, count)
+    return g.Pad(x, g.Gather(g.vector(widths, 0), source.ravel()), fill, mode=mode)
 
 
-@rule("Conv", "MaxPool", "AveragePool", "LpPool")
+@rule((Conv | MaxPool | AveragePool | LpPool)(...))
 def window_must_fit(g: Builder, node: ir.Node) -> Value | None:
     """It counts places by rounding toward zero, so a stride hides an axis that is too short.
 
     A reshape to the least size that fits costs no copy, and fails unless it changes nothing.
     """
     x, *rest = operands(node)
-    count, guard = x.rank - 2, producer(x, "Reshape")
-    if (guard and producer(operands(guard)[1], "Max")) or len(node.outputs) > 1:
+    count = x.rank - 2
+    if _ALREADY_CHECKED.match(x) or len(node.outputs) > 1:
         return None
     if attribute(node, "auto_pad", "NOTSET").startswith("SAME") or attribute(node, "ceil_mode"):
         return None

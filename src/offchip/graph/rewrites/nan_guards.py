@@ -1,23 +1,25 @@
-"""ONNX Runtime selects one element at a time, and attention guards against NaN by selecting."""
+"""where(x != x, fill, x)  ->  x, unless the sum of x is NaN
+
+ONNX Runtime selects one element at a time, and attention guards against NaN by selecting.
+"""
 
 import numpy as np
 import onnx_ir as ir
 
 from offchip.graph.builder import Builder
-from offchip.graph.nodes import operands, producer, result
+from offchip.graph.nodes import result
+from offchip.graph.rewrites.ops import Equal, Not, Where
+from offchip.graph.rewrites.patterns import Var
 from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import SMALL, Value
 
+x, fill = Var("x"), Var("fill")
 
-@rule("Where")
-def replace_nan_only_if_any(g: Builder, node: ir.Node) -> Value | None:
-    """where(x != x, fill, x) is nearly always x, and one sum tells whether it is."""
-    condition, fill, x = operands(node)
-    negation = producer(condition, "Not")
-    equal = negation and producer(operands(negation)[0], "Equal")
-    if not equal or operands(equal) != [x, x] or x.element != np.float32:
-        return None
-    if x.dims != result(node).dims or (x.size or np.inf) <= 16 * SMALL:
+
+@rule(Where(Not(Equal(x, x)), fill, x))
+def replace_nan_only_if_any(g: Builder, node: ir.Node, x: Value, fill: Value) -> Value | None:
+    is_small = (x.size or np.inf) <= 16 * SMALL
+    if is_small or x.element != np.float32 or x.dims != result(node).dims:
         return None
     with g.subgraph() as some:
         g.output(None, g.Where(g.IsNaN(x), fill, x))

@@ -1,13 +1,21 @@
-"""Rejoins a wide convolution that was split in parts, as the Neural Engine takes only 15 taps."""
+"""conv(x, w1)[i:] + conv(x, w2)[j:]  ->  conv(x, concat(w1, w2)), if their taps are adjacent
+
+The Neural Engine takes only 15 taps, so models split a wider kernel in parts.
+"""
 
 from typing import NamedTuple
 
 import onnx_ir as ir
 
 from offchip.graph.builder import Builder
-from offchip.graph.nodes import attribute, operands, result, sole_producer
+from offchip.graph.nodes import attribute, result
+from offchip.graph.rewrites.ops import Conv, Slice
+from offchip.graph.rewrites.patterns import Const, Ints, Maybe, Var, once
 from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
+
+_CONV = once(Conv(Var("x"), Const("weight"), Maybe(Var("bias")), ..., auto_pad="NOTSET"))
+_PART = _CONV | once(Slice(_CONV, Ints("starts"), Ints("ends"), Ints("axes"), Ints("steps")))
 
 
 class _Part(NamedTuple):
@@ -25,15 +33,11 @@ class _Part(NamedTuple):
         return self.first + int(self.weight.dims[-1])
 
 
-@rule("Add")
-def rejoin_kernels(g: Builder, node: ir.Node) -> Value | None:
-    """The sum of two convolutions of one input over adjacent taps is one convolution."""
-    left, right = operands(node)
+@rule((Conv | Slice)(...).named("left") + (Conv | Slice)(...).named("right"))
+def rejoin_kernels(g: Builder, node: ir.Node, left: Value, right: Value) -> Value | None:
     a, b = _part(left), _part(right)
     if a is None or b is None or left.dims != right.dims:
         return None
-    if a.first > b.first:
-        a, b = b, a
     alike = a.x is b.x and (a.group, a.other_pads) == (b.group, b.other_pads)
     if not alike or a.end != b.first or a.weight.dims[:-1] != b.weight.dims[:-1]:
         return None
@@ -51,24 +55,17 @@ def rejoin_kernels(g: Builder, node: ir.Node) -> Value | None:
 
 
 def _part(y: Value) -> _Part | None:
-    skipped = 0
-    if cut := sole_producer(y, "Slice"):
-        y, *bounds = operands(cut)
-        if len(bounds) != 4 or any(x is None or x.known is None for x in bounds):
-            return None
-        starts, _, axes, steps = (x.known.tolist() for x in bounds)
-        if axes != [y.rank - 1] or steps != [1] or starts[0] < 0:
-            return None
-        skipped = starts[0]
-    if not (conv := sole_producer(y, "Conv")) or attribute(conv, "auto_pad", "NOTSET") != "NOTSET":
+    if not (match := _PART.match(y)):
         return None
-    x, weight, bias = operands(conv, 3)
+    conv, x, skipped = match.nodes[0], match["x"], 0
+    if "starts" in match.names:
+        if match["axes"] != [y.rank - 1] or match["steps"] != [1] or match["starts"][0] < 0:
+            return None
+        (skipped,) = match["starts"]
     plain = {*attribute(conv, "strides", [1]), *attribute(conv, "dilations", [1])} == {1}
-    if not plain or weight.weight is None or not isinstance(x.dims[-1], int):
+    if not plain or not isinstance(x.dims[-1], int):
         return None
     pads = attribute(conv, "pads", [0] * 2 * (x.rank - 2))
     begin, _ = pads.pop(x.rank - 3), pads.pop()
-    return _Part(x, weight, bias, skipped - begin, attribute(conv, "group", 1), pads)
-
-
-RULES = (rejoin_kernels,)
+    bias, group = match.names.get("bias"), attribute(conv, "group", 1)
+    return _Part(x, match["weight"], bias, skipped - begin, group, pads)

@@ -1,4 +1,7 @@
-"""Multiplying with broadcasting and then summing is a matrix product, without the huge middle."""
+"""sum(a * b, axes)  ->  a @ b, between transposes
+
+Multiplying with broadcasting and then summing is a matrix product, without the huge middle.
+"""
 
 import math
 
@@ -6,22 +9,26 @@ import numpy as np
 import onnx_ir as ir
 
 from offchip.graph.builder import Builder
-from offchip.graph.nodes import operands, result, sole_producer
+from offchip.graph.nodes import result
+from offchip.graph.rewrites.ops import ReduceSum
+from offchip.graph.rewrites.patterns import Ints, Var, once
 from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
 
+a, b = Var("a"), Var("b")
 
-@rule("ReduceSum")
-def summed_product(g: Builder, node: ir.Node) -> Value | None:
-    product, axes = operands(node, 2)
-    multiply, sizes = sole_producer(product, "Mul"), product.static_shape
-    if not multiply or not sizes or 0 in sizes or axes is None or axes.known is None:
+
+@rule(ReduceSum(once(a * b).named("product"), Ints("axes"), ...))
+def summed_product(
+    g: Builder, node: ir.Node, a: Value, b: Value, product: Value, axes: list[int]
+) -> Value | None:
+    if not (sizes := product.static_shape) or 0 in sizes:
         return None
-    a, b = sorted(operands(multiply), key=lambda x: x.size or 0)
+    a, b = sorted((a, b), key=lambda x: x.size or 0)
     if product.element != np.float32 or a.static_shape is None or b.static_shape is None:
         return None
     in_a, in_b = ({i for i, n in enumerate(x.dims, len(sizes) - x.rank) if n != 1} for x in (a, b))
-    summed = {axis % len(sizes) for axis in axes.known.tolist()} & (in_a | in_b)
+    summed = {axis % len(sizes) for axis in axes} & (in_a | in_b)
     batch, rows, columns = (sorted(s) for s in ((in_a & in_b) - summed, in_a - in_b, in_b - in_a))
     if not (rows and columns and summed and summed <= in_a & in_b):
         return None
@@ -36,6 +43,3 @@ def summed_product(g: Builder, node: ir.Node) -> Value | None:
     y = g.MatMul(matrices(a, batch, rows, inner), matrices(b, batch, inner, columns))
     y = g.Transpose(g.reshape(y, [sizes[axis] for axis in kept]), perm=np.argsort(kept).tolist())
     return g.reshape(y, result(node).static_shape or ())
-
-
-RULES = (summed_product,)

@@ -1,89 +1,69 @@
-"""Fewer reshapes and transposes. The Neural Engine wants [N, C, 1, T], which takes many."""
+"""A run of reshapes and transposes  ->  one transpose at most, between two reshapes
 
-import math
-from collections.abc import Sequence
-from itertools import pairwise
+The Neural Engine wants [N, C, 1, T], which takes many.
+"""
 
 import onnx_ir as ir
 
 from offchip.graph.builder import Builder
-from offchip.graph.nodes import attribute, operands, producer, result
+from offchip.graph.nodes import permutation, result
+from offchip.graph.rewrites.ops import AnyReshape, Transpose
+from offchip.graph.rewrites.patterns import Var
 from offchip.graph.rewrites.rules import rule
+from offchip.graph.sizes import nominal
 from offchip.graph.value import Value
+from offchip.graph.views import dense_strides, transposed_runs
 
-_RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
+x = Var("x")
 
 
-@rule(*_RESHAPES)
-def reshape_once(g: Builder, node: ir.Node) -> Value | None:
-    """Of reshapes in a row only the last matters, and none does if the shape ends as it began."""
-    x: Value = operands(node)[0]
-    y = result(node)
-    if x.dims == y.dims:
-        return x
-    if not (inner := producer(x, *_RESHAPES)):
+@rule(AnyReshape(x, ...) | AnyReshape(AnyReshape(x, ...), ...))
+def same_shape(node: ir.Node, x: Value) -> Value | None:
+    return x if x.dims == result(node).dims else None
+
+
+@rule(AnyReshape(AnyReshape(x, ...), ...))
+def reshape_once(g: Builder, node: ir.Node, x: Value) -> Value | None:
+    shape = result(node).static_shape
+    return None if shape is None else g.reshape(x, shape)
+
+
+@rule(Transpose(Transpose(x, ...).node("first"), ...))
+def transpose_once(g: Builder, node: ir.Node, first: ir.Node, x: Value) -> Value:
+    return g.Transpose(x, perm=[permutation(first)[axis] for axis in permutation(node)])
+
+
+@rule(Transpose(x, ...))
+def same_order(node: ir.Node, x: Value) -> Value | None:
+    return x if permutation(node) == list(range(x.rank)) else None
+
+
+@rule(Transpose(AnyReshape(Transpose(x, ...).node("first"), ...).named("middle"), ...))
+def transpose_across_reshape(
+    g: Builder, node: ir.Node, first: ir.Node, middle: Value, x: Value
+) -> Value | None:
+    """Two transposes are also one if the reshape between them only splits and joins axes."""
+    before, between, after = x.static_shape, middle.static_shape, result(node).static_shape
+    if before is None or between is None or after is None or 0 in after:
         return None
-    source: Value = operands(inner)[0]
-    if source.dims == y.dims:
-        return source
-    return None if y.static_shape is None else g.reshape(source, y.static_shape)
+    strides = dense_strides(before)
+    moved = [(before[axis], strides[axis]) for axis in permutation(first) if before[axis] != 1]
+    if (target := transposed_runs(moved, between, permutation(node))) is None:
+        return None
+    source = sorted(target, key=lambda run: -nominal(run[1]))
+    pieces = g.reshape(x, [nominal(size) for size, _ in source])
+    if source:
+        pieces = g.Transpose(pieces, perm=[source.index(run) for run in target])
+    return g.reshape(pieces, after)
 
 
-@rule("Transpose")
-def transpose_once(g: Builder, node: ir.Node) -> Value | None:
-    """Transposes in a row are one. One that moves only axes of size 1 is a reshape."""
-    x: Value = operands(node)[0]
-    order = permutation(node)
-    if inner := producer(x, "Transpose"):
-        return g.Transpose(operands(inner)[0], perm=[permutation(inner)[axis] for axis in order])
-    if order == sorted(order):
-        return x
-    return None
-
-
-@rule("Transpose")
-def transpose_of_unit_axes(g: Builder, node: ir.Node) -> Value | None:
-    x, shape = operands(node)[0], result(node).static_shape
+@rule(Transpose(x, ...))
+def transpose_of_unit_axes(g: Builder, node: ir.Node, x: Value) -> Value | None:
+    """One that moves only axes of size 1 is a reshape."""
+    shape = result(node).static_shape
     moved = [axis for axis in permutation(node) if x.dims[axis] != 1]
     return g.reshape(x, shape) if shape is not None and moved == sorted(moved) else None
 
 
-@rule("Transpose")
-def transpose_across_reshape(g: Builder, node: ir.Node) -> Value | None:
-    """Two transposes are also one if the reshape between them only splits and joins axes."""
-    middle, shape = operands(node)[0], result(node).static_shape
-    if not (reshape := producer(middle, *_RESHAPES)):
-        return None
-    if not (first := producer(operands(reshape)[0], "Transpose")):
-        return None
-    x, before, after = operands(first)[0], result(first).static_shape, middle.static_shape
-    if shape is None or before is None or after is None or 0 in shape:
-        return None
-    # Cut the axes into the pieces that both shapes are made of, and follow those.
-    edges = sorted({1, *_running_products(before), *_running_products(after)})
-    if any(high % low for low, high in pairwise(edges)):
-        return None
-    held_before, held_after = _pieces(before, edges), _pieces(after, edges)
-    back = permutation(first)
-    source = [piece for axis in range(x.rank) for piece in held_before[back.index(axis)]]
-    target = [piece for axis in permutation(node) for piece in held_after[axis]]
-    pieces = g.reshape(x, [edges[piece + 1] // edges[piece] for piece in source])
-    moved = g.Transpose(pieces, perm=[source.index(piece) for piece in target]) if source else x
-    return g.reshape(moved, shape)
-
-
-def permutation(transpose: ir.Node) -> list[int]:
-    order: list[int] = attribute(transpose, "perm", list(range(result(transpose).rank))[::-1])
-    return order
-
-
-def _running_products(shape: Sequence[int]) -> list[int]:
-    return [math.prod(shape[: axis + 1]) for axis in range(len(shape))]
-
-
-def _pieces(shape: Sequence[int], edges: list[int]) -> list[range]:
-    ends = [edges.index(product) for product in _running_products(shape)]
-    return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
-
-
-RULES = (reshape_once, transpose_once, transpose_across_reshape, transpose_of_unit_axes)
+IN_A_ROW = (same_shape, reshape_once, transpose_once, same_order)
+RULES = (*IN_A_ROW, transpose_across_reshape, transpose_of_unit_axes)

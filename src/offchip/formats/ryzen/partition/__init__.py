@@ -12,15 +12,16 @@ from offchip.formats.ryzen import bundle, meta, report
 from offchip.formats.ryzen.bfp import Rounding
 from offchip.formats.ryzen.partition import folder as files
 from offchip.formats.ryzen.partition import linear, links, metas, pointwise, wrapper
-from offchip.formats.ryzen.partition.attention import attention, heads_first
-from offchip.formats.ryzen.partition.derived import fold_weights
+from offchip.formats.ryzen.partition.attention import attention, heads_first, other_softmax
 from offchip.formats.ryzen.partition.editor import Editor
+from offchip.formats.ryzen.partition.measures import measure_inputs_only
 from offchip.formats.ryzen.partition.norms import norm
 from offchip.formats.ryzen.partition.rows import Rows
 from offchip.formats.ryzen.partition.shapes import Request, rows_for
 from offchip.formats.ryzen.partition.storage import choose_storage
-from offchip.formats.ryzen.partition.tidy import tidy
 from offchip.formats.ryzen.source import MetaSource, WrapperSource
+from offchip.graph.rewrites import gelu, gemm, no_ops, sliced_layers, slices
+from offchip.graph.rewrites.derived_weights import fold_weights
 from offchip.graph.source import Source
 from offchip.graph.value import Value
 from offchip.locate.layout import RYZEN_WRAPPER
@@ -28,10 +29,15 @@ from offchip.locate.layout import RYZEN_WRAPPER
 # Passes the items through, given also their number and what is being done to them.
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
 
+# These bring the many ways in which exporters spell one thing to the one that the NPU's rules know.
+_RESPELLINGS = (
+    *(no_ops.no_op, gemm.gemm_as_matmul, gelu.gelu_as_one_op, sliced_layers.split_layer),
+    *(slices.partly_used_split, slices.only_element, slices.unit_steps),
+)
 # Larger patterns go first, before smaller ones can take a part of them.
 _SWEEPS = (
     [attention],
-    [norm],
+    [other_softmax, norm],
     [linear.conv, linear.linear],
     [linear.modulation, linear.sliced_linear],
     [
@@ -57,8 +63,10 @@ def partition(
     with files.staged(folder) as stage:
         model, rows = _lowered(source, shapes)
         e = Editor(model, rows)
-        fold_weights(e)
-        tidy(e)
+        fold_weights(model)
+        measure_inputs_only(e)
+        e.sweep(*_RESPELLINGS)
+        e.sweep(sliced_layers.slice_the_weights)
         for rules in progress(_SWEEPS, len(_SWEEPS), "Matching ops"):
             e.sweep(*rules)
         links.link(e)

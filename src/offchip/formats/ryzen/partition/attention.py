@@ -1,4 +1,4 @@
-"""softmax(q k^T s) v, however the scale is spread over its factors."""
+"""The NPU's attention, which takes no mask, and the projections that feed it."""
 
 import math
 
@@ -6,18 +6,15 @@ import numpy as np
 import onnx_ir as ir
 
 from offchip.formats.ryzen.packing import round_up
-from offchip.formats.ryzen.partition.editor import (
-    Declined,
-    Editor,
-    name_of,
-    number,
-    only_user,
-    other_operand,
-    rule,
-)
+from offchip.formats.ryzen.partition.editor import Declined, Editor, name_of
 from offchip.formats.ryzen.partition.kernel import Constant, Kernel, kernel_of
-from offchip.formats.ryzen.partition.views import lineage, same_bytes
-from offchip.graph.nodes import attribute, operands, producer, result, sole_producer
+from offchip.formats.ryzen.partition.layout import lineage, permuted, same_bytes
+from offchip.graph.nodes import operands
+from offchip.graph.rewrites import recognisers
+from offchip.graph.rewrites.ops import Softmax
+from offchip.graph.rewrites.patterns import Op
+from offchip.graph.rewrites.recognisers import Attention
+from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
 
 _SWAP_HEADS = [0, 2, 1, 3]
@@ -25,23 +22,15 @@ _MASK_MULTIPLE = 256
 _FLASH_QUERIES, _FLASH_KEYS = 256, 128  # from these lengths on, AMD uses its tiled kernel
 
 
-@rule("Softmax")
-def attention(e: Editor, node: ir.Node) -> None:
-    weights, last = result(node), only_user(result(node), "MatMul")
-    if last is None or operands(last)[0] is not weights or weights.rank not in (3, 4):
-        raise Declined("the NPU has a softmax only within attention")
-    scores, scale = _unscaled(operands(node)[0])
-    first = sole_producer(scores, "MatMul")
-    if first is None or attribute(node, "axis", -1) not in (-1, weights.rank - 1):
-        raise Declined("the NPU's attention takes no mask or bias", last, *_products(scores))
-    (q, q_scale), (keys, k_scale) = map(_unscaled, operands(first))
-    v, y, scale = operands(last)[1], result(last), scale * q_scale * k_scale
-    if not all(map(e.rows.knows, (q, keys, v, y))) or not scale > 0 or not _are_alike(q, keys, v):
-        reason = "the NPU's attention needs queries, keys and values with the same heads and width"
-        raise Declined(reason, first, last)
+@rule(recognisers.attention.called("found"))
+def attention(e: Editor, node: ir.Node, found: Attention) -> Value:
+    if reason := _obstacle(e, found):
+        products = (each for each in found.nodes if each.op_type in ("Einsum", "MatMul"))
+        raise Declined(reason, found.core, *products)
+    q, v, scale = found.query, found.value, found.scale
     batch, queries, width, length = q.dims[0], q.dims[-2], q.dims[-1], v.dims[-2]
     heads = int(q.dims[1]) if q.rank == 4 else 1
-    kernel = Kernel("SDMHA_VAE", name_of(node), {"num_heads": heads})
+    kernel = Kernel("SDMHA_VAE", name_of(found.core), {"num_heads": heads})
     kernel.attributes["input_shape"] = [batch, queries, width, length]
     if not math.isclose(scale, int(width) ** -0.5, rel_tol=1e-6):
         kernel.attributes["scale"] = scale
@@ -55,24 +44,30 @@ def attention(e: Editor, node: ir.Node) -> None:
     else:
         kernel.type = "SDFlatMHA"
         kernel.attributes |= {"op_version": "v1.1", "is_flat_mha_1_1": 1}
-    swap = [*range(q.rank - 2), q.rank - 1, q.rank - 2]
-    with e.g.replacing(last):
-        inputs = [q, e.transposed(keys, swap), v]
-        new = e.insert(kernel, inputs, [batch, queries, heads * int(width)], last)
-        if q.rank == 4:
-            new = e.g.Reshape(new, [0, 0, heads, width])
-            new.shape = ir.Shape([batch, queries, heads, width])
-            new = e.transposed(new, _SWAP_HEADS)
-    e.replace(y, new)
+    inputs = [q, e.transposed(*found.key), v]
+    y = e.insert(kernel, inputs, [batch, queries, heads * int(width)], node)
+    if q.rank == 3:
+        return y
+    y = e.g.Reshape(y, [0, 0, heads, width])
+    y.shape = ir.Shape([batch, queries, heads, width])
+    return e.transposed(y, _SWAP_HEADS)
 
 
-@rule("SDConcat", "SDFlatMHA", "SDLayerNorm", "SDMHA", "SDRMSNorm")
+@rule(Softmax(...))
+def other_softmax() -> None:
+    """It needs a later sweep than `attention`, which starts from a node past the softmax."""
+    raise Declined("the NPU has a softmax only within attention")
+
+
+@rule(Op("SDConcat", "SDFlatMHA", "SDLayerNorm", "SDMHA", "SDRMSNorm")(...))
 def heads_first(e: Editor, node: ir.Node) -> None:
     """A projection can write its heads first, which saves a trip to the CPU to transpose them."""
     for x in operands(node):
         root, *views = lineage(e.rows, x)
-        kernel = kernel_of(producer(root, "SDGemm"))
-        if kernel is None or any(len(each.uses()) > 1 for each in (root, *views)):
+        kernel = kernel_of(root.producer())
+        if kernel is None or kernel.type != "SDGemm":
+            continue
+        if any(len(each.uses()) > 1 for each in (root, *views)):
             continue
         if x.rank != 4 or root in same_bytes(e.rows, x):
             continue
@@ -86,28 +81,17 @@ def heads_first(e: Editor, node: ir.Node) -> None:
             e.replace(x, root)
 
 
-def _unscaled(x: Value) -> tuple[Value, float]:
-    """A tensor and the number that `x` is it times."""
-    scale = 1.0
-    while node := sole_producer(x, "Mul", "Div"):
-        source = min(operands(node), key=lambda each: each.weight is not None)
-        factor = number(other_operand(node, source))
-        if not factor or source.shape != x.shape:
-            break
-        if node.op_type == "Div" and source is not operands(node)[0]:
-            break
-        x, scale = source, scale * (factor if node.op_type == "Mul" else 1 / factor)
-    return x, scale
-
-
-def _are_alike(q: Value, keys: Value, v: Value) -> bool:
+def _obstacle(e: Editor, found: Attention) -> str | None:
+    q, k, v = found.query, found.key.x, found.value
+    if found.y.rank not in (3, 4):
+        return "the NPU's attention takes only three or four axes"
+    if found.masks:
+        return "the NPU's attention takes no mask or bias"
+    if found.zeroed != "nothing":
+        return "the NPU's attention does not replace NaN"
     static = all(isinstance(d, int) for d in (*q.dims[1:-2], q.dims[-1]))
-    same_heads = q.rank > 2 and q.dims[:-2] == keys.dims[:-2] == v.dims[:-2]
-    return static and same_heads and q.dims[-1] == v.dims[-1]
-
-
-def _products(masked: Value) -> list[ir.Node]:
-    """The product of queries and keys, under a mask."""
-    node = producer(masked, "Add", "Where")
-    found = (producer(_unscaled(x)[0], "MatMul") for x in (operands(node) if node else ()))
-    return [product for product in found if product is not None]
+    keys = tuple(permuted(k.dims, found.key.perm))
+    alike = q.dims[:-2] == keys[:-2] == v.dims[:-2] and q.dims[-1] == v.dims[-1]
+    if not (static and alike and found.scale > 0 and all(map(e.rows.knows, (q, k, v)))):
+        return "the NPU's attention needs queries, keys and values with the same heads and width"
+    return None

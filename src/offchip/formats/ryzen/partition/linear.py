@@ -10,19 +10,8 @@ from offchip.errors import InputError
 from offchip.formats.ryzen.bfp import BLOCK
 from offchip.formats.ryzen.meta import BFP, Dim
 from offchip.formats.ryzen.packing import round_up
-from offchip.formats.ryzen.partition.editor import (
-    Declined,
-    Editor,
-    absorb_affine,
-    constant,
-    explain,
-    first_operands,
-    name_of,
-    number,
-    only_user,
-    other_operand,
-    rule,
-)
+from offchip.formats.ryzen.partition.affine import absorb_affine
+from offchip.formats.ryzen.partition.editor import Declined, Editor, constant, explain, name_of
 from offchip.formats.ryzen.partition.kernel import (
     Constant,
     Kernel,
@@ -31,20 +20,26 @@ from offchip.formats.ryzen.partition.kernel import (
     gemm_part,
     kernel_of,
 )
+from offchip.formats.ryzen.partition.layout import channels_last, lineage
 from offchip.formats.ryzen.partition.pointwise import token_run
-from offchip.formats.ryzen.partition.views import RESHAPES, channels_last, lineage
 from offchip.graph.builder import origin_of
-from offchip.graph.nodes import attribute, operands, producer, result, sole_producer
+from offchip.graph.nodes import attribute, only_reader, operands, result
+from offchip.graph.rewrites.ops import AnyReshape, Conv, Pad, Slice
+from offchip.graph.rewrites.patterns import Ints, Maybe, Op, Var, once
+from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
 from offchip.graph.weight import Weight
 from offchip.spec import Array
 
 _FEWEST_CHANNELS = 4
 
+x, SDGemm = Var("x"), Op("SDGemm")
+_CONTROL = AnyReshape.around(SDGemm(...))
+_ZERO_PADDING = Pad(x, Ints("widths"), Maybe(0), Maybe(Ints("axes")))
 
-@rule("Conv")
-def conv(e: Editor, node: ir.Node) -> None:
-    x, filters, bias = first_operands(node, 3)
+
+@rule(Conv(x, Var("filters"), Maybe(Var("bias")), ...))
+def conv(e: Editor, node: ir.Node, x: Value, filters: Value, bias: Value | None = None) -> None:
     weight, spatial = _weight(filters), x.rank - 2
     if spatial > 2:
         raise Declined("the NPU has no 3-D convolution")
@@ -53,14 +48,15 @@ def conv(e: Editor, node: ir.Node) -> None:
     channels = weight.dims[1]
     if wrong := set(e.rows.sizes(x.dims[1])) - {channels}:
         raise InputError(f"{origin_of(node)} takes {channels} channels, and is given {min(wrong)}.")
-    y, scale, shift = absorb_affine(result(node), 1, None, bias and constant(bias, "bias"))
+    shift = None if bias is None else constant(bias, "bias")
+    y, scale, shift = absorb_affine(result(node), 1, None, shift)
     auto_pad, pads = (
         attribute(node, "auto_pad", "NOTSET"),
         attribute(node, "pads", [0] * 2 * spatial),
     )
     if auto_pad == "NOTSET":
         x, pads = _without_padding(e, x, pads)
-    x, channels = _with_more_channels(e, node, x, channels)
+    x, channels = _with_more_channels(e, x, channels)
     flat = [1] * (2 - spatial)  # a 1-D convolution is a 2-D one of height 1
     part = conv_part((weight.dims[0], *flat, *weight.dims[2:], channels))
 
@@ -94,9 +90,8 @@ def conv(e: Editor, node: ir.Node) -> None:
     e.offload(y, kernel, [(x, channels_last(x.rank))], channels_last(y.rank))
 
 
-@rule("MatMul")
-def linear(e: Editor, node: ir.Node) -> None:
-    x, matrix = operands(node)
+@rule(x @ Var("matrix"))
+def linear(e: Editor, node: ir.Node, x: Value, matrix: Value) -> None:
     if matrix.weight is None or matrix.rank != 2:
         raise Declined("outside attention, the NPU multiplies only by a constant matrix")
     weight, (rows, columns) = matrix.weight, matrix.weight.dims
@@ -115,56 +110,48 @@ def linear(e: Editor, node: ir.Node) -> None:
         [BFP, "bfloat16"],
     )
     kernel.attributes["bias_enable"] = 1
-    if gelu := only_user(y, "Gelu"):
+    if (gelu := only_reader(y)) and gelu.op_type == "Gelu":
         y, kernel.attributes["nonlinear"] = result(gelu), "Gelu"
     if not e.rows.knows(y):
         raise Declined("its result has a size that depends on the data")
     e.offload(y, kernel, [(x, None)])
 
 
-@rule("SDGemm")
-def sliced_linear(e: Editor, node: ir.Node) -> None:
+@rule(SDGemm(Slice(x, ...).named("tokens")))
+def sliced_linear(e: Editor, node: ir.Node, x: Value, tokens: Value) -> None:
     """A layer that reads a run of tokens, as those after joint attention do."""
-    kernel, x = cast(Kernel, kernel_of(node)), operands(node)[0]
-    if (cut := producer(x, "Slice")) is None or "nonlinear" in kernel.attributes:
-        return
-    if (run := token_run(e, cut)) is not None:
-        whole = operands(cut)[0]
-        bounds = {"slice_shape": whole.dims, "axes": 1, "start": run[:1], "end": run[1:], "step": 1}
-        sliced = replace(kernel, type="SDSliceGemm", attributes=kernel.attributes | bounds)
-        e.offload(result(node), sliced, [(whole, None)])
+    kernel = cast(Kernel, kernel_of(node))
+    if "nonlinear" not in kernel.attributes and (run := token_run(e, tokens)):
+        sliced = replace(kernel, type="SDSliceGemm", attributes=kernel.attributes.copy())
+        sliced.attributes |= {"slice_shape": x.dims, "axes": 1}
+        sliced.attributes |= {"start": run[:1], "end": run[1:], "step": 1}
+        e.offload(result(node), sliced, [(x, None)])
 
 
-@rule("Add")
-def modulation(e: Editor, node: ir.Node) -> None:
+@rule(once(x * Var("factor")) + Var("addend"))
+def modulation(e: Editor, node: ir.Node, x: Value, factor: Value, addend: Value) -> None:
     """x * G0(e) + G1(e), which is adaLN's scale and shift, and r + G(e) * x, which is its gate."""
     y = result(node)
-    for product in operands(node) if y.rank == 3 else ():
-        addend = other_operand(node, product)
-        for x in operands(mul) if (mul := sole_producer(product, "Mul")) else ():
-            assert mul is not None
-            scale, shift = _control(other_operand(mul, x), y), _control(addend, y)
-            if scale is None or x.dims != y.dims or x.weight is not None:
-                continue
-            if shift is not None and shift.inputs[0] is scale.inputs[0]:
-                _fuse(e, node, "SDGemmGemmMulAdd", [scale, shift], [x])
-                return
-            if addend.dims == y.dims and addend.weight is None:
-                _fuse(e, node, "SDGemmMulAdd", [scale], [x, addend])
-                return
+    if y.rank != 3 or x.dims != y.dims or x.weight is not None:
+        return
+    if (scale := _control(factor, y)) is None:
+        return
+    if (shift := _control(addend, y)) is not None and shift.inputs[0] is scale.inputs[0]:
+        _fuse(e, node, "SDGemmGemmMulAdd", [scale, shift], [x])
+    elif addend.dims == y.dims and addend.weight is None:
+        _fuse(e, node, "SDGemmMulAdd", [scale], [x, addend])
 
 
 def _control(x: Value, modulated: Value) -> ir.Node | None:
     """The SDGemm that gives `x` and nothing else, if `x` has one row for each sample."""
     shape = [modulated.dims[0], 1, modulated.dims[2]]
-    if list(x.dims) != shape:
+    if list(x.dims) != shape or not (match := _CONTROL.match(x)):
         return None
-    while reshape := sole_producer(x, *RESHAPES):
-        x = operands(reshape)[0]
-    kernel = kernel_of(node := sole_producer(x, "SDGemm"))
-    if kernel is None or "nonlinear" in kernel.attributes:
+    if not all(only_reader(result(node)) for node in match.nodes):
         return None
-    return node if kernel.attributes["output_shape"] == shape else None
+    gemm = match.nodes[0]
+    given = cast(Kernel, kernel_of(gemm)).attributes
+    return gemm if "nonlinear" not in given and given["output_shape"] == shape else None
 
 
 def _fuse(e: Editor, add: ir.Node, kind: str, gemms: list[ir.Node], inputs: list[Value]) -> None:
@@ -186,28 +173,23 @@ def _weight(x: Value) -> Weight:
 
 def _without_padding(e: Editor, x: Value, pads: list[int]) -> tuple[Value, list[int]]:
     """Zeros that a Pad adds around the image go into the convolution's own padding."""
-    if (node := producer(x, "Pad")) is None or attribute(node, "mode", "constant") != "constant":
-        return x, pads
-    source, widths, fill, axes = first_operands(node, 4)
-    fixed = widths.known is not None and (axes is None or axes.known is not None)
-    if not fixed or (fill is not None and number(fill) != 0) or not e.rows.knows(source):
+    if not (match := _ZERO_PADDING.match(x)) or not e.rows.knows(source := match["x"]):
         return x, pads
     every = np.zeros((2, x.rank), int)
-    every[:, slice(None) if axes is None else axes.known] = widths.known.reshape(2, -1)
+    every[:, match.names.get("axes", slice(None))] = np.reshape(match["widths"], (2, -1))
     if every[:, :2].any() or every.min() < 0:
         return x, pads
     return source, (every[:, 2:].ravel() + pads).tolist()
 
 
-def _with_more_channels(e: Editor, conv: ir.Node, x: Value, channels: int) -> tuple[Value, int]:
+def _with_more_channels(e: Editor, x: Value, channels: int) -> tuple[Value, int]:
     """AMD's kernels take 4 channels, or a multiple of 8. The model's input is padded to fit."""
     wanted = _FEWEST_CHANNELS if channels <= _FEWEST_CHANNELS else round_up(channels, BLOCK)
     if wanted == channels or not lineage(e.rows, x)[0].is_graph_input():
         return x, channels
     widths = [0] * (2 * x.rank)
     widths[x.rank + 1] = wanted - channels
-    with e.g.replacing(conv):
-        padded = e.g.Pad(x, widths, 0.0)
+    padded = e.g.Pad(x, widths, 0.0)
     padded.shape = ir.Shape([x.dims[0], wanted, *x.dims[2:]])
     reason = f"it pads {channels} channels to the {wanted} that a convolution kernel takes"
     explain(cast(ir.Node, padded.producer()), reason)

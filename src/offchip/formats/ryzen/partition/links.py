@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from offchip.formats.ryzen.partition.editor import Editor, rule
+from offchip.formats.ryzen.partition.editor import Editor
 from offchip.formats.ryzen.partition.kernel import kernel_of
-from offchip.formats.ryzen.partition.views import MOVES, same_bytes
+from offchip.formats.ryzen.partition.layout import Move, same_bytes
 from offchip.graph.builder import subgraphs
 from offchip.graph.nodes import attribute, operands, result
+from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
 
 
@@ -38,16 +39,16 @@ def group(e: Editor) -> None:
             earliest[node] = max(after, default=0)
 
 
-@rule(*MOVES)
-def fewer_moves(e: Editor, node: ir.Node) -> None:
+@rule(Move(...))
+def fewer_moves(e: Editor, node: ir.Node) -> Value | None:
     """Reshapes and transposes that change nothing in the end, or only the shape."""
     y = result(node)
     earlier = same_bytes(e.rows, y)[:-1]
     if twin := next((x for x in earlier if x.dims == y.dims), None):
-        e.replace(y, twin)
-    elif earlier and y.static_shape is not None and earlier[0] is not operands(node)[0]:
-        with e.g.replacing(node):
-            e.replace(y, e.g.reshape(earlier[0], y.static_shape))
+        return twin
+    if earlier and y.static_shape is not None and earlier[0] is not operands(node)[0]:
+        return e.g.reshape(earlier[0], y.static_shape)
+    return None
 
 
 def _share_repeats(e: Editor) -> None:

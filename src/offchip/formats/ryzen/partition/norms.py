@@ -1,170 +1,91 @@
-"""Group, layer and RMS norms, as one op or spelled out."""
-
-from typing import NamedTuple
+"""The NPU's norms: over the last axis, or over groups of channels."""
 
 import numpy as np
-import onnx_ir as ir
 
-from offchip.formats.ryzen.partition.editor import (
-    Declined,
-    Editor,
-    absorb_affine,
-    constant,
-    first_operands,
-    name_of,
-    number,
-    only_user,
-    other_operand,
-    rule,
-)
+from offchip.formats.ryzen.partition.affine import absorb_affine
+from offchip.formats.ryzen.partition.editor import Declined, Editor, constant, name_of
 from offchip.formats.ryzen.partition.kernel import Constant, Kernel
-from offchip.formats.ryzen.partition.views import channels_last
-from offchip.graph.nodes import attribute, operands, producer, result
+from offchip.formats.ryzen.partition.layout import channels_last
+from offchip.graph.nodes import result
+from offchip.graph.rewrites import recognisers
+from offchip.graph.rewrites.recognisers import GroupNorm, LayerNorm
+from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
 from offchip.spec import Array
 
 
-class _Norm(NamedTuple):
-    """`y` is `x` scaled to unit variance over its axes from `axis` on, times gamma, plus beta."""
-
-    x: Value
-    y: Value
-    axis: int
-    epsilon: float
-    centred: bool = True
-    gamma: Array = np.ones(1)
-    beta: Array = np.zeros(1)
+@rule(recognisers.norm.called("found"))
+def norm(e: Editor, found: GroupNorm | LayerNorm) -> None:
+    try:
+        _offload(e, found)
+    except Declined as declined:
+        raise Declined(str(declined), found.core) from None
 
 
-@rule("InstanceNormalization", "LayerNormalization", "ReduceMean")
-def norm(e: Editor, node: ir.Node) -> None:
-    found = _spelled_out(node) if node.op_type == "ReduceMean" else _one_op(node)
-    if found is None:
-        return None
-    x, y = found.x, found.y
-    by_channel = node.op_type == "InstanceNormalization"
-    uniform = by_channel or not (np.ptp(found.gamma) or np.ptp(found.beta))
-    split, joined = producer(x, "Reshape"), only_user(y, "Reshape")
-    if found.centred and found.axis == 2 and uniform and split and joined:
-        whole, after = operands(split)[0], result(joined)
-        known = e.rows.knows(whole) and e.rows.knows(after)
-        # With a group for each "channel", this may as well be a layer norm between reshapes.
-        layer_like = not by_channel and x.rank == 3 and known and x.dims[1:2] == whole.dims[1:2]
-        if known and _are_groups(whole, x, after) and not layer_like:
-            return _group_norm(e, node, found._replace(x=whole, y=after), int(x.dims[1]))
-    if not by_channel and found.axis == x.rank - 1 and isinstance(x.dims[-1], int):
-        return _layer_norm(e, node, found)
-    if found.centred and found.axis == 2 and uniform and isinstance(x.dims[1], int):
-        return _group_norm(e, node, found, x.dims[1])
+def _offload(e: Editor, found: GroupNorm | LayerNorm) -> None:
+    if len(found.core.outputs) > 1:
+        raise Declined("the NPU's norms do not give their mean and variance")
+    x = found.x
+    e.require_sizes(x)
+    gamma, beta = (
+        np.full(1, neutral) if given is None else constant(given, "scale or shift")
+        for given, neutral in ((found.gamma, 1.0), (found.beta, 0.0))
+    )
+    if isinstance(found, GroupNorm) and isinstance(x.dims[1], int):
+        return _group_norm(e, found, found.groups, gamma.ravel(), beta.ravel())
+    if isinstance(found, LayerNorm):
+        if found.axes == (x.rank - 1,) and isinstance(x.dims[-1], int):
+            return _layer_norm(e, found, gamma, beta)
+        is_by_channel = found.centred and x.rank > 2 and found.axes == tuple(range(2, x.rank))
+        if is_by_channel and isinstance(x.dims[1], int) and not (np.ptp(gamma) or np.ptp(beta)):
+            return _group_norm(e, found, x.dims[1], gamma.ravel()[:1], beta.ravel()[:1])
     raise Declined("the NPU normalises only over the last axis, or over groups of channels")
 
 
-def silu_of(x: Value) -> Value | None:
-    """x * sigmoid(x), if nothing else reads `x`."""
-    readers = sorted(x.consumers(), key=lambda node: node.op_type)
-    if [node.op_type for node in readers] != ["Mul", "Sigmoid"]:
-        return None
-    return result(readers[0]) if only_user(result(readers[1]), "Mul") is readers[0] else None
-
-
-def _are_groups(whole: Value, grouped: Value, after: Value) -> bool:
-    if min(whole.rank, after.rank) < 3 or whole.dims[:2] != after.dims[:2]:
-        return False
-    (batch, channels), groups = whole.dims[:2], grouped.dims[1]
-    static = isinstance(channels, int) and isinstance(groups, int)
-    return static and grouped.dims[0] == batch and int(channels) % int(groups) == 0
-
-
-def _group_norm(e: Editor, node: ir.Node, found: _Norm, groups: int) -> None:
+def _group_norm(
+    e: Editor, found: GroupNorm | LayerNorm, groups: int, gamma: Array, beta: Array
+) -> None:
     x, channels = found.x, int(found.x.dims[1])
-    by_group = (p.ravel() if p.size == groups else p.ravel()[:1] for p in (found.gamma, found.beta))
-    y, gamma, beta = absorb_affine(found.y, 1, *(p.repeat(channels // p.size) for p in by_group))
+    gamma, beta = (vector.repeat(channels // vector.size) for vector in (gamma, beta))
+    y, gamma, beta = absorb_affine(found.y, 1, gamma, beta)
     shape = [x.dims[0], x.dims[2], e.rows.product(x.dims[3:]), channels]
     kernel = Kernel(
         "SDGroupNorm",
-        name_of(node),
+        name_of(found.core),
         {"groups": groups, "epsilon": found.epsilon, "activation": 0, "channels_last": 1},
         [Constant.vector("weights", gamma, beta)],
         ["bfloat16"],
     )
     kernel.attributes |= {"input_shape": shape, "output_shape": shape, "wts_shape": [2 * channels]}
     kernel.attributes |= {"gamma_shape": [channels], "beta_shape": [channels]}
-    if activated := silu_of(y):
+    if activated := _silu_of(y):
         y, kernel.attributes["nonlinear"] = activated, "Silu"
     e.offload(y, kernel, [(x, channels_last(x.rank))], channels_last(y.rank))
 
 
-def _layer_norm(e: Editor, node: ir.Node, found: _Norm) -> None:
+def _layer_norm(e: Editor, found: LayerNorm, gamma: Array, beta: Array) -> None:
     shape = e.tokens(found.x.dims)
-    if {found.gamma.size, found.beta.size} - {1, shape[-1]}:
+    if any(given.size > 1 and given.size != given.shape[-1] for given in (gamma, beta)):
         raise Declined("its scale varies along more than the last axis")
-    y, gamma, beta = absorb_affine(found.y, -1, found.gamma.ravel(), found.beta.ravel())
-    kernel = Kernel("SDLayerNorm", name_of(node), {"axis": -1}, weight_dtypes=["bfloat16"])
+    y, scale, shift = absorb_affine(found.y, -1, gamma.ravel(), beta.ravel())
+    kernel = Kernel("SDLayerNorm", name_of(found.core), {"axis": -1}, weight_dtypes=["bfloat16"])
     kernel.attributes |= {"epsilon": found.epsilon, "stash_type": 1}
     kernel.attributes |= {"input_shape": shape, "output_shape": shape}
     if found.centred:
         kernel.attributes["gamma_shape"] = shape[-1:]
-        kernel.constants = [Constant.vector("gamma", gamma), Constant.vector("beta", beta)]
+        kernel.constants = [Constant.vector("gamma", scale), Constant.vector("beta", shift)]
     else:
-        if beta.any():  # this kernel has no shift
-            y, gamma = found.y, np.ones_like(gamma)
-        kernel.type, kernel.constants = "SDRMSNorm", [Constant.vector("scale", gamma)]
+        if shift.any():  # this kernel has none
+            y, scale = found.y, np.broadcast_to(gamma.ravel(), scale.shape)
+        kernel.type, kernel.constants = "SDRMSNorm", [Constant.vector("scale", scale)]
     kernel.attributes["beta_shape"] = shape[-1:]
     e.offload(y, kernel, [(found.x, None)])
 
 
-def _one_op(node: ir.Node) -> _Norm:
-    x, *parameters = operands(node)
-    if len(node.outputs) > 1:
-        raise Declined("the NPU's norms do not give their mean and variance")
-    axis = 2 if node.op_type == "InstanceNormalization" else attribute(node, "axis", -1) % x.rank
-    values = (constant(p, "scale or shift") for p in parameters if p is not None)
-    return _Norm(x, result(node), axis, attribute(node, "epsilon", 1e-5), True, *values)
-
-
-def _spelled_out(node: ir.Node) -> _Norm | None:
-    """From the mean of the squares: d / sqrt(mean(d * d) + epsilon), where d may be x - mean(x)."""
-    axis, d = _mean_from(node), _squared(operands(node)[0])
-    add = only_user(result(node), "Add")
-    if axis is None or d is None or add is None:
-        return None
-    epsilon, root = number(other_operand(add, result(node))), only_user(result(add), "Sqrt")
-    if epsilon is None or root is None:
-        return None
-    inverse = only_user(result(root), "Reciprocal", "Div")
-    if inverse and (inverse.op_type == "Reciprocal" or number(operands(inverse)[0]) == 1):
-        last, wanted = only_user(result(inverse), "Mul"), result(inverse)
-    else:
-        last, wanted = inverse, result(root)
-    if last is None or result(last).dims != d.dims:
-        return None
-    scaled = other_operand(last, wanted)
-    if last.op_type == "Div" and operands(last)[1] is not wanted:
-        return None
-    if (x := _centred(d, axis)) is not None and _centred(scaled, axis) is x:
-        return _Norm(x, result(last), axis, epsilon)
-    return _Norm(d, result(last), axis, epsilon, centred=False) if scaled is d else None
-
-
-def _mean_from(node: ir.Node) -> int | None:
-    """The first axis of a mean that goes from there to the last, and keeps the rank."""
-    x, axes = first_operands(node, 2)
-    if axes is None or axes.known is None or not attribute(node, "keepdims", 1):
-        return None
-    chosen = sorted(axes.known.ravel() % x.rank)
-    return int(chosen[0]) if chosen and chosen == list(range(chosen[0], x.rank)) else None
-
-
-def _squared(y: Value) -> Value | None:
-    if (node := producer(y, "Mul", "Pow")) is None:
-        return None
-    x, other = operands(node)
-    return x if (number(other) == 2 if node.op_type == "Pow" else other is x) else None
-
-
-def _centred(d: Value, axis: int) -> Value | None:
-    """`x`, if `d` is x - mean(x)."""
-    if (node := producer(d, "Sub")) is None:
-        return None
-    x, mean = operands(node)[0], producer(operands(node)[1], "ReduceMean")
-    return x if mean and operands(mean)[0] is x and _mean_from(mean) == axis else None
+def _silu_of(x: Value) -> Value | None:
+    """silu(x), if nothing else reads `x` or its sigmoid."""
+    for reader in x.consumers():
+        if (found := recognisers.silu.at(result(reader))) and found.x is x:
+            is_alone = {*x.consumers(), *result(found.core).consumers()} == set(found.nodes)
+            return found.y if is_alone else None
+    return None

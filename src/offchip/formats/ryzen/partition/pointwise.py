@@ -11,27 +11,28 @@ import onnx_ir as ir
 
 from offchip.formats.ryzen.meta import Dim
 from offchip.formats.ryzen.ops import SLICED_HEADS, SLICED_TAILS
-from offchip.formats.ryzen.partition.editor import (
-    Declined,
-    Editor,
-    Perm,
-    first_operands,
-    name_of,
-    only_user,
-    other_operand,
-    rule,
-)
+from offchip.formats.ryzen.partition.editor import Declined, Editor, Perm, name_of
 from offchip.formats.ryzen.partition.kernel import Constant, Kernel, Piece, kernel_of
-from offchip.formats.ryzen.partition.views import (
+from offchip.formats.ryzen.partition.layout import (
     channels_last,
     lineage,
     permuted,
     same_bytes,
     users,
 )
-from offchip.graph.nodes import attribute, attributes, operands, result
+from offchip.graph.nodes import attribute, attributes, only_reader, operands, result
+from offchip.graph.rewrites import recognisers
+from offchip.graph.rewrites.ops import Add, Concat, DepthToSpace, Gelu, Mul, Resize, Sigmoid, Slice
+from offchip.graph.rewrites.patterns import Ints, Maybe, Op, Var
+from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
 
+x = Var("x")
+_SLICE = Slice(x, Var("starts"), Var("ends"), Ints("axes"))
+_Elementwise = Op(
+    *("Abs", "Add", "Clip", "Div", "Elu", "Erf", "Exp", "HardSigmoid", "HardSwish", "LeakyRelu"),
+    *("Mish", "Mul", "Neg", "Relu", "Sigmoid", "Softplus", "Sub", "Tanh"),
+)
 _DUMMY, _SMALL_DUMMY = 128, 64
 # The ways of saying that output pixel i is input pixel i // 2.
 _DOUBLINGS = {("asymmetric", "floor"), ("asymmetric", "round_prefer_floor")} | {
@@ -41,12 +42,13 @@ _DOUBLINGS = {("asymmetric", "floor"), ("asymmetric", "round_prefer_floor")} | {
 }
 
 
-@rule("Sigmoid")
-def silu(e: Editor, node: ir.Node) -> None:
-    x, mul = operands(node)[0], only_user(result(node), "Mul")
-    if mul is None or other_operand(mul, result(node)) is not x:
+@rule(Sigmoid(x))
+def silu(e: Editor, node: ir.Node, x: Value) -> None:
+    """It starts from the sigmoid, which `in_the_npus_layout` would otherwise take first."""
+    mul = only_reader(result(node))
+    if mul is None or not (found := recognisers.silu.at(result(mul))) or found.core is not node:
         raise Declined("the NPU has a sigmoid only within SiLU")
-    y = result(mul)
+    y = found.y
     perm = _layout(e, [x], y, mul)
     shape = permuted(x.dims, perm)
     kernel = Kernel("SDSilu", name_of(node), {"input_shape": shape, "output_shape": shape})
@@ -54,9 +56,9 @@ def silu(e: Editor, node: ir.Node) -> None:
     e.offload(y, kernel, [(x, perm)], perm)
 
 
-@rule("Gelu")
-def gelu(e: Editor, node: ir.Node) -> None:
-    x, y = operands(node)[0], result(node)
+@rule(Gelu(x, ...))
+def gelu(e: Editor, node: ir.Node, x: Value) -> None:
+    y = result(node)
     perm = _layout(e, [x], y)
     shape = e.tokens(permuted(x.dims, perm))
     kernel = Kernel("SDGelu", name_of(node), {"input_shape": shape, "output_shape": shape})
@@ -64,7 +66,7 @@ def gelu(e: Editor, node: ir.Node) -> None:
     e.offload(y, kernel, [(x, perm)], perm)
 
 
-@rule("Add", "Mul")
+@rule((Add | Mul)(...))
 def binary(e: Editor, node: ir.Node) -> None:
     y = result(node)
     a, b = sorted(operands(node), key=lambda x: (x.weight is not None, x.dims != y.dims))
@@ -74,8 +76,7 @@ def binary(e: Editor, node: ir.Node) -> None:
         raise Declined("the NPU broadcasts only the second operand")
     perm = _layout(e, [a, b], y)
     if missing := y.rank - b.rank:
-        with e.g.replacing(node):
-            b = e.g.Unsqueeze(b, list(range(missing)))
+        b = e.g.Unsqueeze(b, list(range(missing)))
     shapes = {f"{k}_shape": permuted(x.dims, perm) for k, x in zip("abc", (a, b, y), strict=True)}
     kernel = Kernel(f"SD{node.op_type}", name_of(node), {**shapes})
     if node.op_type == "Add":
@@ -88,7 +89,7 @@ def binary(e: Editor, node: ir.Node) -> None:
     e.offload(y, kernel, [(a, perm)], perm)
 
 
-@rule("Concat")
+@rule(Concat(...))
 def concat(e: Editor, node: ir.Node) -> None:
     parts, y = operands(node), result(node)
     if len(parts) != 2 or y.rank not in (3, 4):
@@ -101,10 +102,10 @@ def concat(e: Editor, node: ir.Node) -> None:
     e.offload(y, kernel, [(x, perm) for x in parts], perm)
 
 
-@rule("Slice")
-def slice_(e: Editor, node: ir.Node) -> None:
-    x, y = operands(node)[0], result(node)
-    if (run := token_run(e, node)) is None:
+@rule(Slice(x, ...))
+def slice_(e: Editor, node: ir.Node, x: Value) -> None:
+    y = result(node)
+    if (run := token_run(e, y)) is None:
         raise Declined("the NPU slices only the second axis of three, from a known place")
     lengths = set(e.rows.sizes(y.dims[1]))
     is_head = run[0] == 0 and lengths <= set(SLICED_HEADS)
@@ -116,9 +117,9 @@ def slice_(e: Editor, node: ir.Node) -> None:
     e.offload(y, kernel, [(x, None)])
 
 
-@rule("Resize")
-def resize(e: Editor, node: ir.Node) -> None:
-    (x, _, scales), y = first_operands(node, 3), result(node)
+@rule(Resize(x, Maybe(Var("region")), Maybe(Var("scales")), ...))
+def resize(e: Editor, node: ir.Node, x: Value, scales: Value | None = None) -> None:
+    y = result(node)
     how = attribute(node, "coordinate_transformation_mode", "half_pixel")
     picks = attribute(node, "mode", "nearest") == "nearest"
     picks &= (how, attribute(node, "nearest_mode", "round_prefer_floor")) in _DOUBLINGS
@@ -137,9 +138,9 @@ def resize(e: Editor, node: ir.Node) -> None:
     e.offload(y, kernel, [(x, perm)], perm)
 
 
-@rule("DepthToSpace")
-def depth_to_space(e: Editor, node: ir.Node) -> None:
-    x, y, perm = operands(node)[0], result(node), channels_last(4)
+@rule(DepthToSpace(x, ...))
+def depth_to_space(e: Editor, node: ir.Node, x: Value) -> None:
+    y, perm = result(node), channels_last(4)
     _layout(e, [x], y)
     shapes = {"input_shape": permuted(x.dims, perm), "output_shape": permuted(y.dims, perm)}
     e.offload(
@@ -147,31 +148,30 @@ def depth_to_space(e: Editor, node: ir.Node) -> None:
     )
 
 
-@rule(
-    *("Abs", "Add", "Clip", "Div", "Elu", "Erf", "Exp", "HardSigmoid", "HardSwish", "LeakyRelu"),
-    *("Mish", "Mul", "Neg", "Relu", "Sigmoid", "Softplus", "Sub", "Tanh"),
-)
-def in_the_npus_layout(e: Editor, node: ir.Node) -> None:
+@rule(_Elementwise(...))
+def in_the_npus_layout(e: Editor, node: ir.Node) -> Value | None:
     """An op that stays on the CPU between two convolutions needs no transposes around it."""
     given, y = operands(node), result(node)
     variables = [x for x in given if x is not None and x.weight is None]
     if len(variables) != 1 or any(x and x.weight is not None and x.size != 1 for x in given):
-        return
-    if variables[0].dims == y.dims and (perm := _stored_order(e, variables[0])):
-        with e.g.replacing(node):
-            moved = [e.transposed(x, perm) if x is variables[0] else x for x in given]
-            (new,) = e.g.node(node.op_type, moved, attributes(node))
-            if (replacement := new.producer()) is not None:
-                replacement.metadata_props.update(node.metadata_props)
-            e.replace(y, e.transposed(new, np.argsort(perm).tolist()))
-
-
-def token_run(e: Editor, node: ir.Node) -> tuple[Dim, Dim] | None:
-    """The start and the end of a Slice that cuts only the tokens of [batch, tokens, width]."""
-    (x, starts, ends, axes), y = first_operands(node, 4), result(node)
-    if len(node.inputs) != 4 or not e.rows.knows(x) or x.rank != 3 or axes.known is None:
         return None
-    if x.dims[::2] != y.dims[::2] or not (chosen := axes.known % 3 == 1).any():
+    if variables[0].dims != y.dims or not (perm := _stored_order(e, variables[0])):
+        return None
+    moved = [e.transposed(x, perm) if x is variables[0] else x for x in given]
+    (new,) = e.g.node(node.op_type, moved, attributes(node))
+    if (replacement := new.producer()) is not None:
+        replacement.metadata_props.update(node.metadata_props)
+    return e.transposed(new, np.argsort(perm).tolist())
+
+
+def token_run(e: Editor, y: Value) -> tuple[Dim, Dim] | None:
+    """The start and the end of a slice that cuts only the tokens of [batch, tokens, width]."""
+    if not (match := _SLICE.match(y)):
+        return None
+    x, starts, ends = match["x"], match["starts"], match["ends"]
+    if not e.rows.knows(x) or x.rank != 3 or x.dims[::2] != y.dims[::2]:
+        return None
+    if not (chosen := np.array(match["axes"]) % 3 == 1).any():
         return None
     total, length = x.dims[1], y.dims[1]
     if starts.known is not None and (start := int(starts.known[chosen][0])) >= 0:
