@@ -75,6 +75,21 @@ def test_deeper_nesting_is_refused_as_such(tmp_path, build, depth):
         offchip.load(build(tmp_path, depth))
 
 
+def test_loops_nested_in_conditions_do_not_double_without_end():
+    def program(depth):
+        body = f"{VECTOR} y0 = square(x = x);"
+        for i in range(1, depth + 1):
+            check = f"{FLAG} c{i} = less(x = y{i - 1}, y = a{i});"
+            test = f"({VECTOR} a{i}) {{ {body} {check} }} -> (c{i})"
+            blocks = f"{test} ({VECTOR} b{i}) {{ }} -> (b{i})"
+            body = f"{VECTOR} y{i} = while_loop(loop_vars = (x)) {blocks};"
+        return mil.program(f"{VECTOR} x", body, f"y{depth}")
+
+    assert mil.load(program(3)).predict({"x": [3]})["y3"].tolist() == [3]
+    with pytest.raises(UnsupportedError, match="nested in its condition"):
+        mil.load(program(28))
+
+
 def test_a_core_ml_protobuf_that_is_too_deep_is_not_called_damaged(tmp_path):
     model = schema("Model").Model(specificationVersion=9)
     block = model.mlProgram.functions["main"].block_specializations["CoreML8"]

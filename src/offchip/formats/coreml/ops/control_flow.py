@@ -5,10 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from offchip.formats.coreml.mil.program import DTYPES, Block, ListType, TensorType, Type, Variable
+from offchip.formats.coreml.mil.walk import operations
 from offchip.formats.coreml.ops.registry import Call, lowering
 from offchip.graph.builder import Builder
 from offchip.graph.value import Value
 from offchip.spec import working_dtype
+
+_MOST_LOOPS_IN_A_TEST = 8  # each level of them doubles the graph
 
 
 @lowering("cond")
@@ -30,6 +33,10 @@ def cond(g: Builder, call: Call, pred: Value) -> list[Value]:
 def while_loop(g: Builder, call: Call, loop_vars: list[Value]) -> list[Value]:
     """ONNX's loop has no block for its test, so the test runs first and after each pass."""
     test, body = _two_blocks(call)
+    if sum(inner.kind == "while_loop" for inner in operations(test)) > _MOST_LOOPS_IN_A_TEST:
+        raise NotImplementedError(
+            f"a loop with more than {_MOST_LOOPS_IN_A_TEST} loops nested in its condition"
+        )
     carried, results = _fresh(g, body.inputs), _fresh(g, body.inputs)
     initial = _conformed(g, loop_vars, carried)
     enter = _truth(g, call.scope.call(test, initial))
