@@ -36,6 +36,7 @@ def expanded_as_pytorch_does(g, x):
         (joined_and_split, ["batch", "tokens", 3, 4]),
         (doubled_and_halved, ["batch", 2, "tokens", 12]),
         (expanded_as_pytorch_does, ["batch", "tokens", 3, 12]),
+        (lambda g, x: g.Reshape(x, g.cast(g.Shape(x), np.int32)), ["batch", "tokens", 12]),
         (lambda g, x: g.Range(0, size(g, x, 1), 1), ["tokens"]),
         (lambda g, x: g.Range(0, size(g, x, 1), 2), [None]),
         (lambda g, x: g.Tile(x, g.vector(1, 1, size(g, x, 2) / 6)), ["batch", "tokens", 24]),
@@ -66,6 +67,14 @@ def test_a_scale_that_comes_from_a_fixed_size_is_folded():
     g.output("y", x / g.Sqrt(g.cast(size(g, x, 1), np.float32)))
     work_out_sizes(model := g.finish())
     assert (model.graph[0].op_type, model.graph[0].inputs[1].known) == ("Div", 4)
+
+
+def test_a_size_that_wraps_around_is_left_to_the_engine():
+    g = Builder()
+    x = g.input("x", np.float32, ["tokens", 2])
+    g.output("y", g.cast(size(g, x, 1), np.int32) * (2**30 + 1))
+    work_out_sizes(model := g.finish())
+    assert every_value(model, {"x": normal(1, 2)})(model.graph.outputs[0]) == 2 - 2**31
 
 
 def test_a_division_by_a_size_of_zero_is_left_to_fail():

@@ -9,7 +9,12 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from offchip.graph.builder import Builder
-from offchip.graph.rewrites import dodge_faults, simplify, tidy, tune_for_cpu
+from offchip.graph.rewrites import dodge_faults, simplify, sliced_layers, slices, tidy, tune_for_cpu
+from offchip.graph.rewrites.derived_weights import fold_weights
+from offchip.graph.rewrites.gelu import gelu_as_one_op
+from offchip.graph.rewrites.gemm import gemm_as_matmul
+from offchip.graph.rewrites.no_ops import no_op
+from offchip.graph.rewrites.rules import rewrite
 
 RNG = np.random.default_rng(0)
 
@@ -148,3 +153,70 @@ def test_padding_names_its_axes_between_transposes():
         return g.Transpose(g.Relu(padded), perm=[1, 2, 0])
 
     assert rewritten(build, normal(2, 3, 4), passes=dodge_faults)["Pad"] == 1
+
+
+def in_turn(*rules):
+    return lambda model: [rewrite(model, [each]) for each in rules]
+
+
+@pytest.mark.parametrize(
+    ("build", "left"),
+    [
+        (lambda g, x: (np.zeros(3) + x - 0) * np.ones(3) / 1, 0),
+        (lambda g, x: g.Slice(g.Expand(x, [1, 3]), [0], [9], [1], [1]), 0),
+        (lambda g, x: 0 - x, 1),
+        (lambda g, x: 1 / x, 1),
+        (lambda g, x: x * np.ones((2, 1, 3)), 1),
+        (lambda g, x: x + np.float32([0, 0, 1e-9]), 1),
+        (lambda g, x: g.Slice(x, [-1], [-9], [1], [-1]), 1),
+    ],
+)
+def test_only_what_changes_nothing_is_dropped(build, left):
+    assert rewritten(build, normal(2, 3), passes=in_turn(no_op)).total() == 1 + left
+
+
+@pytest.mark.parametrize(
+    ("options", "left"), [({"alpha": 2.0, "beta": 0.5}, 0), ({"transA": 1}, 1)]
+)
+def test_a_gemm_becomes_a_product(options, left):
+    def build(g, x):
+        return g.Gemm(x, normal(4, 3), normal(4), transB=1, **options)
+
+    assert rewritten(build, normal(3, 3), passes=in_turn(gemm_as_matmul))["Gemm"] == left
+
+
+@pytest.mark.parametrize(("axis", "layers"), [(-1, 2), (0, 1)])
+def test_a_layer_that_is_split_by_columns_becomes_several(axis, layers):
+    def build(g, x):
+        y = g.MatMul(x, normal(3, 6)) + normal(6)
+        first, _, last = g.node("Split", [y], {"axis": axis, "num_outputs": 3}, 3)
+        return first * last
+
+    passes = in_turn(sliced_layers.split_layer, sliced_layers.slice_the_weights)
+    assert rewritten(build, normal(6, 3), passes=passes)["MatMul"] == layers
+
+
+@pytest.mark.parametrize(("index", "left"), [(0, 0), ([0], 1)])
+def test_taking_the_only_element_is_a_reshape(index, left):
+    passes = in_turn(slices.only_element)
+    ops = rewritten(lambda g, x: g.Gather(x, index, axis=1), normal(2, 1), passes=passes)
+    assert ops["Gather"] == left
+
+
+def test_gelu_becomes_one_op_where_onnx_has_one():
+    def build(g, x):
+        return x * 0.5 * (1 + g.Erf(x / 2**0.5)) + x * g.Sigmoid(x * 1.702)
+
+    ops = rewritten(build, normal(9), passes=in_turn(gelu_as_one_op))
+    assert (ops["Gelu"], ops["Erf"], ops["Sigmoid"]) == (1, 0, 1)
+
+
+@pytest.mark.parametrize(("largest", "left"), [(40 * 40, 1), (40, 2)])
+def test_a_product_of_weights_is_folded_unless_it_outgrows_them_all(largest, left):
+    def build(g, x):
+        update = g.MatMul(g.constant(normal(40, 2)), normal(2, 40))
+        unit = update / g.ReduceL2(update, [0])
+        return g.MatMul(x, unit + normal(largest).reshape(-1, 40))
+
+    ops = rewritten(build, normal(3, 40), passes=fold_weights)
+    assert (ops["MatMul"], ops["ReduceL2"]) == (left, left - 1)

@@ -16,6 +16,7 @@ MOST_ELEMENTS = 64
 
 
 def _truncated(a: Size, b: Size) -> Size:
+    """a / b, rounded toward zero."""
     exact = sizes.quotient(a, b)
     if exact is not None:
         return exact
@@ -51,11 +52,11 @@ def from_constant(array: Array) -> Array | None:
 
 
 def evaluate(
-    op_type: str, operands: Sequence[Array], attributes: Mapping[str, Any]
+    op_type: str, operands: Sequence[Array], attributes: Mapping[str, Any], dtype: np.dtype[Any]
 ) -> Array | None:
-    """An op's result, if it is small and algebra can give it.
+    """An op's result of type `dtype`, if it is small and algebra can give it.
 
-    Nothing wraps around, and a division by zero gives zero. The caller must rule both out.
+    A flexible size never wraps around here, and gives zero if it is divided by zero.
     """
     try:
         found = _evaluated(op_type, operands, attributes)
@@ -63,7 +64,10 @@ def evaluate(
         return None
     if found is None or np.size(found) > MOST_ELEMENTS:
         return None
-    return np.asarray(found, object)
+    elements = np.asarray(found, object)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    wraps = any(isinstance(size, int) and not low <= size <= high for size in elements.flat)
+    return None if wraps else elements
 
 
 def _evaluated(op_type: str, operands: Sequence[Array], attributes: Mapping[str, Any]) -> Any:

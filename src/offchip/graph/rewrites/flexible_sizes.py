@@ -9,13 +9,13 @@ axes of inputs that have one name have one size, and no computed size in a Resha
 
 from __future__ import annotations
 
-from typing import Any
+from contextlib import suppress
 
 import numpy as np
 import onnx_ir as ir
 
 from offchip.graph import schemas, size_math, sizes
-from offchip.graph.builder import subgraphs
+from offchip.graph.builder import Dims, subgraphs
 from offchip.graph.nodes import attribute, attributes, has_ranks, operands, result, results
 from offchip.graph.rewrites.rules import Rewriter
 from offchip.graph.sizes import Poly, Size
@@ -23,6 +23,7 @@ from offchip.graph.value import Dim, Value
 from offchip.spec import Array
 
 _LARGEST = 2**31 - 1
+_SIZE_TYPES = ("bool", "int32", "int64")
 _Shape = list[int | Poly | None]  # None where algebra cannot tell
 
 
@@ -44,7 +45,8 @@ class _Algebra:
     def visit(self, node: ir.Node) -> None:
         """Its operands must have been visited."""
         g, y = self.rewriter.g, result(node)
-        self._infer(node)
+        with suppress(ValueError, LookupError):  # it fails if it runs, and the engine says why
+            self._infer(node)
         if y.is_graph_output():
             return
         constant = g.folded(node)
@@ -58,24 +60,19 @@ class _Algebra:
     def _infer(self, node: ir.Node) -> None:
         if not all(isinstance(y.type, ir.TensorType) for y in node.outputs):
             return
-        try:
-            inferred = schemas.infer(
-                node.op_type, operands(node), list(node.attributes.values()), len(node.outputs)
-            )
-        except ValueError:  # it fails if it runs, and the engine says why
-            return
+        given = list(node.attributes.values())
+        inferred = schemas.infer(node.op_type, operands(node), given, len(node.outputs))
         for y, (_, dims) in zip(results(node), inferred, strict=True):
             self._learn(y, dims)
         if has_ranks(node) and (shape := self._by_algebra(node)) is not None:
             self._learn(result(node), [self._dim(size) for size in shape])
 
-    def _learn(self, y: Value, dims: Any) -> None:
+    def _learn(self, y: Value, dims: Dims | None) -> None:
         if dims is None or (y.shape is not None and len(dims) != y.rank):
             return
         old = dims if y.shape is None else y.dims
-        y.shape = None
         best = [a if isinstance(a, int) or b is None else b for a, b in zip(old, dims, strict=True)]
-        self.rewriter.g.refine(y, best)
+        y.shape = self.rewriter.g.value(y.element, best).shape
 
     def _by_algebra(self, node: ir.Node) -> _Shape | None:
         x, *others = operands(node, 1)
@@ -118,11 +115,11 @@ class _Algebra:
             shape = self._shape(x)[attribute(node, "start") : attribute(node, "end")]
             return np.array(shape if node.op_type == "Shape" else sizes.count(shape), object)
         given = [known for each in operands(node) if (known := self._known(each)) is not None]
-        if not 0 < len(given) == len(node.inputs) or y.element.name not in ("bool", "int64"):
+        if not 0 < len(given) == len(node.inputs) or y.element.name not in _SIZE_TYPES:
             return None
         if node.op_type in ("Div", "Mod") and any(sizes.bounds(d)[0] <= 0 for d in given[1].flat):
             return None
-        return size_math.evaluate(node.op_type, given, attributes(node))
+        return size_math.evaluate(node.op_type, given, attributes(node), y.element)
 
     def _known(self, x: Value | None) -> Array | None:
         if x is None:

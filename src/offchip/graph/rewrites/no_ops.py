@@ -4,16 +4,9 @@ import onnx_ir as ir
 
 from offchip.graph.nodes import result
 from offchip.graph.rewrites.ops import Cast, Expand, Identity, Reshape, Slice
-from offchip.graph.rewrites.patterns import Const, Maybe, Pattern, Var
+from offchip.graph.rewrites.patterns import Maybe, Var, every
 from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
-
-
-def every(number: int) -> Pattern:
-    """A small constant that holds only this number."""
-    constant = Const(f"all {number}")
-    return constant.where(lambda c: c.known is not None and (c.known == number).all())
-
 
 x, zeros, ones = Var("x"), every(0), every(1)
 _ARITHMETIC = x + zeros | x - zeros | x * ones | x / ones

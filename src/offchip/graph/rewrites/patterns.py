@@ -183,6 +183,12 @@ def once(pattern: Pattern) -> Pattern:
     return pattern.where(lambda x: len(x.uses()) == 1)
 
 
+def every(number: int) -> Pattern:
+    """A small constant of any shape that holds only this number."""
+    constant = Const(f"every {number}")
+    return constant.where(lambda x: x.known is not None and (x.known == number).all())
+
+
 class _Literal(Pattern):
     def __init__(self, number: float) -> None:
         self.number = number

@@ -5,9 +5,8 @@ import onnx_ir as ir
 
 from offchip.graph.builder import Builder
 from offchip.graph.nodes import attribute, operands, results
-from offchip.graph.rewrites.no_ops import every
 from offchip.graph.rewrites.ops import Gather, Slice, Split
-from offchip.graph.rewrites.patterns import Maybe, Number, Var
+from offchip.graph.rewrites.patterns import Maybe, Number, Var, every
 from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
 
