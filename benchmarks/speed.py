@@ -32,8 +32,9 @@ from contest import THREADS
 from PIL import Image
 
 import offchip
-from offchip.engines.fused.codegen.emit import Function, Variable
-from offchip.engines.fused.targets import native
+from offchip.engines.fused.llvm import jit
+from offchip.engines.fused.llvm.assembly import Function, Variable
+from offchip.engines.fused.targets.table import host
 from offchip.formats.table import format_of
 from offchip.graph.flops import count_flops
 
@@ -48,7 +49,7 @@ def timed(function, *arguments):
 
 def peak_gflops():
     """Twelve chains of float32 multiply-adds on each thread."""
-    target, f, turns = native.host(), Function("ptr"), 10**7
+    target, f, turns = host(), Function("ptr"), 10**7
     (memory,) = f.parameters
     x = memory.load("float", target.lanes)
     sums = [Variable(x + i) for i in range(12)]
@@ -56,7 +57,8 @@ def peak_gflops():
         for total in sums:
             total.set(x.fma(x, total.get()))
     memory.store(sum((total.get() for total in sums), x))
-    library = native.Library(native.assemble("\n".join([*f.declarations, f.text("spin")]), target))
+    source = "\n".join([*f.declarations, f.text("spin")])
+    library = jit.Library(jit.assemble(source, target.machine))
     spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("spin"))
     zeros = np.zeros((THREADS, 64), np.float32)
     with ThreadPoolExecutor(THREADS) as pool:
@@ -134,8 +136,10 @@ def main():
     args = cli.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         cli.error(f"there is no part {', '.join(unknown)}")
-    peak, target = peak_gflops(), native.host()
-    print(f"{target.cpu}, {target}, {THREADS} threads: float32 peak {peak:.0f} GFLOP/s")
+    peak, target = peak_gflops(), host()
+    print(
+        f"{target.machine.cpu}, {target.name}, {THREADS} threads: float32 peak {peak:.0f} GFLOP/s"
+    )
     for part in (part for part in args.parts or PARTS if part != "peak"):
         print(part, flush=True)
         if part == "lengths":

@@ -50,10 +50,10 @@ def pytest_runtest_setup(item):
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     if item.get_closest_marker("fused") or "fused" in [p for p in parameters if isinstance(p, str)]:
         from offchip import UnsupportedError
-        from offchip.engines.fused.targets import native
+        from offchip.engines.fused.targets.table import host
 
         try:
-            native.host()
+            host()
         except UnsupportedError as error:
             pytest.skip(str(error))
 

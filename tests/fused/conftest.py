@@ -6,7 +6,8 @@ import pytest
 from offchip.base.origin import Origin
 from offchip.engines.fused.compiler import compile_model
 from offchip.engines.fused.runtime.engine import FusedEngine
-from offchip.engines.fused.targets import native
+from offchip.engines.fused.runtime.executable import SCHEDULE
+from offchip.engines.fused.targets.table import host
 from offchip.errors import UnsupportedError
 from offchip.graph.builder import Builder
 
@@ -19,6 +20,10 @@ class Graphs:
 
     def __init__(self, folders):
         self.folders = folders
+
+    @property
+    def target(self):
+        return host()
 
     @staticmethod
     def model(body, inputs, dims=None):
@@ -34,8 +39,10 @@ class Graphs:
     def engine(self, body, inputs, dims=None, *, fast=False, threads=2, states=0):
         model, folder = self.model(body, inputs, dims), self.folders.mktemp("fused")
         Builder.of(model).states = states
-        compile_model(model, folder, native.host(), {}, fast)
-        return FusedEngine(folder, threads)
+        compile_model(model, folder, host(), {}, fast)
+        engine = FusedEngine(folder, threads)
+        engine.listing = (folder / SCHEDULE).read_text("utf-8")
+        return engine
 
     def reference(self, body, inputs, dims=None):
         options = onnxruntime.SessionOptions()
@@ -63,17 +70,23 @@ class Graphs:
 @pytest.fixture
 def graphs(tmp_path_factory):
     try:
-        native.host()
+        host()
     except UnsupportedError as error:
         pytest.skip(str(error))
     return Graphs(tmp_path_factory)
 
 
-@pytest.fixture(params=["host", "avx2"])
+def widths():
+    """A host with AVX-512 also runs the code for AVX2."""
+    try:
+        return ["host", "avx2"] if host().lanes == 16 else ["host"]
+    except UnsupportedError:
+        return ["host"]
+
+
+@pytest.fixture(params=widths())
 def each_width(request, monkeypatch, graphs):
     if request.param == "avx2":
-        if native.host().lanes != 16:
-            pytest.skip("AVX2 is the host's own width, or the host is not x86")
         monkeypatch.setenv("_OFFCHIP_AVX2", "1")
 
 

@@ -9,7 +9,8 @@ import pytest
 from mil import literal, program
 
 import offchip
-from offchip.engines.fused.targets import native
+from offchip.engines.fused.llvm import jit
+from offchip.engines.fused.targets.table import host
 from offchip.errors import InputError, ModelError, UnsupportedError
 
 pytestmark = pytest.mark.usefixtures("graphs")
@@ -53,8 +54,8 @@ def test_an_op_that_it_lacks(bundle):
 
 def test_a_host_that_cannot_run_generated_code(bundle, monkeypatch):
     monkeypatch.setitem(sys.modules, "llvmlite.binding", None)
-    for name in ("_llvm", "_detected"):
-        monkeypatch.setattr(native, name, getattr(native, name).__wrapped__)
+    for name in ("_llvm", "host_machine"):
+        monkeypatch.setattr(jit, name, getattr(jit, name).__wrapped__)
     model = offchip.load(bundle(LARGE))
     assert model._loaded.engine.name == "onnxruntime" and "llvmlite" in model._loaded.engine_reason
     with pytest.raises(UnsupportedError, match="llvmlite"):
@@ -95,7 +96,7 @@ def test_a_cached_start_imports_no_compiler(bundle):
 
 
 def test_code_is_cached_for_each_processor(bundle, monkeypatch):
-    if not native.host().is_x86:
+    if host().name == "NEON":
         pytest.skip("needs a second target that can run here")
     offchip.load(path := bundle(LARGE))
     monkeypatch.setenv("_OFFCHIP_AVX2", "1")

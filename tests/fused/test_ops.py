@@ -108,8 +108,8 @@ def test_layers_share_kernels_and_memory(graphs, normal):
             x = x + g.Gelu(g.MatMul(x, weight) + weight[0])
         return x
 
-    program = graphs.compare(body, [normal(20, 64)])._program
-    assert (len(program.calls), len({call.kernel for call in program.calls})) == (12, 1)
+    program = graphs.compare(body, [normal(20, 64)])._executable
+    assert (len(program.launches), len({call.kernel for call in program.launches})) == (12, 1)
     assert len(program.slots) == 2
 
 

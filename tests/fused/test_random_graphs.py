@@ -8,7 +8,7 @@ import random
 import numpy as np
 import pytest
 
-from offchip.engines.fused.targets import native
+from offchip.engines.fused.targets.table import host
 
 SIZES = (1, 2, 3, 5, 7, 8, 12, 16, 17, 33, 50, 67)
 MOST_ELEMENTS = 40_000
@@ -195,7 +195,7 @@ def check(graphs, seed):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_random_graph(graphs, seed, monkeypatch):
-    if seed % 2 and native.host().lanes == 16:
+    if seed % 2 and host().lanes == 16:
         monkeypatch.setenv("_OFFCHIP_AVX2", "1")
     check(graphs, seed)
 

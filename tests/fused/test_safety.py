@@ -7,13 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from fused.forms import made
 
-from offchip.engines.fused.compiler import compile_model
-from offchip.engines.fused.runtime.program import CODE
-from offchip.engines.fused.schedule.steps import Unfit
-from offchip.engines.fused.targets import native
-from offchip.errors import InputError
-from offchip.graph.weight import Coded, Weight
+from offchip.engines.fused.compiler import Unfit, compile_model
+from offchip.engines.fused.llvm.jit import Machine
+from offchip.engines.fused.runtime.executable import CODE
+from offchip.engines.fused.targets.table import target_for
+from offchip.errors import InputError, RunFailure
+
+AVX512 = "+avx512f,+avx512bw,+avx512dq,+avx512vl"
 
 
 def caching(g, position, row, cache):
@@ -33,8 +35,12 @@ def test_an_index_out_of_range_is_reported(graphs, normal, op):
     for place, index in [(0, 19), (18, -20), (17, 2**40), (3, -(2**63))]:
         bad = good.copy()
         bad[place] = index
-        with pytest.raises(InputError, match="op 'under test': an index is out of range"):
+        with pytest.raises(RunFailure, match="op 'under test': an index is out of range") as raised:
             engine.run([x, bad])
+        assert (raised.value.op.name, raised.value.cause) == (
+            "under test",
+            "an index is out of range.",
+        )
     np.testing.assert_array_equal(engine.run([x, good])[0], x)
 
 
@@ -71,6 +77,14 @@ def test_sizes_are_checked_before_anything_runs(graphs, normal, body, message):
     inputs = [normal(2, 5), normal(2, 7)]
     with pytest.raises(InputError, match=message):
         graphs.engine(body, inputs, [[2, "m"], [2, "n"]]).run(inputs)
+
+
+def test_a_mismatch_of_sizes_has_its_op_as_a_field(graphs, normal):
+    inputs = [normal(5), normal(7)]
+    with pytest.raises(RunFailure) as raised:
+        graphs.engine(lambda g, a, b: a + b, inputs, [["m"], ["n"]]).run(inputs)
+    assert raised.value.op.name == "under test"
+    assert raised.value.cause == "the sizes 5 and 7 do not match."
 
 
 def test_a_declared_size_is_not_believed(graphs, normal):
@@ -178,7 +192,8 @@ def test_a_forked_child_can_go_on_predicting(busy, normal):
     [
         ("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"),
         ("arm64-apple-darwin", "apple-m1", "+neon"),
-        ("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f,+avx512bw,+avx512dq,+avx512vl"),
+        ("x86_64-unknown-linux-gnu", "skylake-avx512", AVX512),
+        ("x86_64-unknown-linux-gnu", "znver4", f"{AVX512},+avx512vnni"),
         ("x86_64-pc-windows-msvc", "alderlake", "+avx2,+fma,+f16c,+avxvnni"),
     ],
 )
@@ -187,23 +202,25 @@ def test_kernels_compile_for_other_processors(graphs, normal, tmp_path, triple, 
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    codes = (normal(40, 40) * 30).astype(np.int8)
-    coded = Coded(codes, np.ones(codes.shape, np.float16))
-    weight = Weight(lambda: codes.astype(np.float16), codes.shape, np.float16, coded=lambda: coded)
+    weights = [
+        made(form, (64, 64), np.float16)[0] for form in ("int8", "int4 in blocks", "palette of 64")
+    ]
 
     def body(g, x, ids):
-        y = g.Gelu(g.MatMul(g.Gather(x, ids), g.constant(weight)))
+        y = g.Gather(x, ids)
+        for weight in weights:
+            y = g.Gelu(g.MatMul(y, g.constant(weight)))
         y = g.MatMul(
             g.Softmax(g.MatMul(y, g.Transpose(y))), g.rounded(g.Pow(g.Sin(y), y), np.float16)
         )
         return g.Conv(
-            g.Unsqueeze(g.Transpose(y), [0]), g.constant(np.ones((40, 1, 3), np.float16)), group=40
+            g.Unsqueeze(g.Transpose(y), [0]), g.constant(np.ones((64, 1, 3), np.float16)), group=64
         )
 
-    model = graphs.model(body, [normal(9, 40), np.arange(5)], [[9, 40], ["n"]])
-    compile_model(model, tmp_path, native.Target(triple, cpu, features), {}, fast=True)
+    model = graphs.model(body, [normal(9, 64), np.arange(5)], [[9, 64], ["n"]])
+    compile_model(model, tmp_path, target_for(Machine(triple, cpu, features)), {}, fast=True)
     code = (tmp_path / CODE).read_bytes()
-    assert b"kernel0" in code and b"tile_" in code
+    assert b"kernel0" in code and b"microkernel_" in code
     assert not any(
         name in code for name in (b"memset", b"memcpy", b"chkstk", b"__extend", b"__trunc")
     )

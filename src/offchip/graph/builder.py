@@ -141,6 +141,12 @@ class Builder:
         dtype = np.dtype(dtype)
         return x if x.element == dtype else self.Cast(x, to=ir.DataType.from_numpy(dtype))
 
+    def widened(self, x: Value) -> Value:
+        """`x` for an op that is declared to compute in float32. See `Weight.widened`."""
+        if x.weight is None or not x.weight.half_precision:
+            return x
+        return self._deferred.setdefault(("widened", x.weight), self.constant(x.weight.widened))
+
     def rounded(self, x: Value, dtype: DTypeLike) -> Value:
         """`x` as the narrow type would hold it: rounded, overflowed or wrapped, and wide again."""
         dtype = np.dtype(dtype)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from offchip.graph.compression import Compressed
 from offchip.graph.value import SMALL, Value
 from offchip.graph.weight import Weight
 from offchip.spec import Array
@@ -17,19 +18,24 @@ MOVES = frozenset(
     {"Expand", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose"}
     | {"Flatten", "Unsqueeze"}
 )
+_RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _MOST_STEPS = 32  # deferred work is redone on each use, so its depth must be bounded
 _MOST_GROWTH = 4  # over a whole chain of steps, or a few tiles would make gigabytes of a number
 
 
-def _slice(
-    x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
-) -> Array:
-    index = [slice(None)] * x.ndim
+def _slices(
+    shape: tuple[int, ...],
+    starts: Array,
+    ends: Array,
+    axes: Array | None = None,
+    steps: Array | None = None,
+) -> tuple[slice, ...]:
+    index = [slice(None)] * len(shape)
     for i, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
         axis = i if axes is None else axes[i]
-        first = max(start, -x.shape[axis])  # ONNX clamps this even when stepping backwards
+        first = max(start, -shape[axis])  # ONNX clamps this even when stepping backwards
         index[axis] = slice(first, end, 1 if steps is None else int(steps[i]))
-    return x[tuple(index)]
+    return tuple(index)
 
 
 def _divide(x: Array, y: Array) -> Any:
@@ -53,6 +59,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "And": np.logical_and,
     "Cast": lambda x, to: x.astype(ir.DataType(to).numpy()),
     "Ceil": np.ceil,
+    "Clip": lambda x, low=None, high=None: x if low is None else np.clip(x, low, high),
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Div": _divide,
     "Equal": np.equal,
@@ -73,16 +80,15 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "Pad": _pad,
     "Range": np.arange,
     "Reciprocal": np.reciprocal,
-    "Slice": _slice,
+    "Round": np.rint,
+    "Slice": lambda x, *bounds: x[_slices(x.shape, *bounds)],
     "Sqrt": np.sqrt,
     "Sub": np.subtract,
     "Tile": np.tile,
     "Transpose": lambda x, perm=None: np.transpose(x, perm),
     "Where": np.where,
     # The result is always given its inferred shape, which is all that these do.
-    **dict.fromkeys(
-        ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), lambda x, *_, **__: x
-    ),
+    **dict.fromkeys(_RESHAPES, lambda x, *_, **__: x),
 }
 # The builder leaves these, so that lowering a model neither reads nor multiplies large weights.
 _COSTLY: dict[str, Callable[..., Any]] = {"MatMul": np.matmul, "ReduceL2": _length}
@@ -133,19 +139,35 @@ def fold(
             values = _FOLDS[op_type](first, *(w.numpy() for w in weights[1:]), **attributes)
         return np.asarray(values, first.dtype if moves else dtype).reshape(shape)
 
+    def like_source(weight: Weight) -> Weight:
+        return weight.widened if weights[0].is_widened else weight
+
     if size <= SMALL:
-        return Weight.of(compute(), dtype)
+        return like_source(Weight.of(compute(), dtype))
     if op_type == "Gather":  # its indices may be out of range, which the engine reports
         return None
     stored_dtype = weights[0].stored_dtype if moves else dtype
+    weight = Weight(compute, shape, stored_dtype, dtype=dtype, steps=steps, roots=roots)
+    weight.compressed = _still_compressed(op_type, weights, attributes, shape)
+    return like_source(weight)
 
-    def move(part: Array) -> Array:
-        others = (w.numpy() for w in weights[1:])
-        return np.asarray(_FOLDS[op_type](part, *others, **attributes)).reshape(shape)
 
-    source = weights[0].coded if moves else None
-    coded = None if source is None else lambda: source().moved(move)
-    return Weight(compute, shape, stored_dtype, dtype=dtype, steps=steps, roots=roots, coded=coded)
+def _still_compressed(
+    op_type: str, weights: list[Weight], attributes: dict[str, Any], shape: tuple[int, ...]
+) -> Compressed | None:
+    """The structure of the result, if the op only rearranges or cuts a compressed weight."""
+    source, *others = weights
+    if (compressed := source.compressed) is None:
+        return None
+    if op_type in _RESHAPES or (op_type in ("Expand", "Tile") and math.prod(shape) == source.size):
+        return compressed.reshaped(shape)
+    if op_type == "Transpose":
+        return compressed.transposed(attributes.get("perm") or range(len(shape))[::-1])
+    if op_type == "Slice":
+        for axis, part in enumerate(_slices(source.dims, *(x.numpy() for x in others))):
+            compressed = compressed.sliced(axis, part)
+        return compressed
+    return None
 
 
 def _only_grows(pad_inputs: list[Weight]) -> bool:

@@ -5,22 +5,40 @@ Polynomials are kept in a normal form, so sizes that are equal by algebra compar
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-FORMULAS: dict[str, Callable[[int, int], int]] = {
-    "add": operator.add,
-    "multiply": operator.mul,
-    "divide": lambda a, b: a // b if b else 0,
-    "min": min,
-    "max": max,
-    "at_most": lambda a, b: int(a <= b),
-    "equal": lambda a, b: int(a == b),
+
+class Formula(StrEnum):
+    """How a size follows from two numbers, a and b."""
+
+    NUMBER = "number"  # a itself
+    AXIS = "axis"  # the size of input a along its axis b
+    ELEMENT = "element"  # of input a, at the flat index b
+    ADD = "add"
+    MULTIPLY = "multiply"
+    DIVIDE = "divide"  # rounding down
+    MIN = "min"
+    MAX = "max"
+    AT_MOST = "at_most"  # one or zero, as is EQUAL
+    EQUAL = "equal"
+
+
+ARITHMETIC: dict[Formula, Callable[[int, int], int]] = {
+    Formula.ADD: operator.add,
+    Formula.MULTIPLY: operator.mul,
+    Formula.DIVIDE: lambda a, b: a // b if b else 0,
+    Formula.MIN: min,
+    Formula.MAX: max,
+    Formula.AT_MOST: lambda a, b: int(a <= b),
+    Formula.EQUAL: lambda a, b: int(a == b),
 }
 
 Size: TypeAlias = "int | Poly"
@@ -28,13 +46,13 @@ Shape: TypeAlias = "tuple[Size, ...]"
 
 
 class Atom(NamedTuple):
-    """What a polynomial cannot express: an input's size or element, or one of `FORMULAS`."""
+    """What a polynomial cannot express. It lies between `low` and `high`."""
 
-    op: str
+    formula: Formula
     a: Size
     b: Size
-    low: float
-    high: float
+    low: int
+    high: int
     nominal: int
 
 
@@ -49,11 +67,8 @@ class Poly:
         return _collected([*self.terms, *_terms(other)])
 
     def __mul__(self, other: Size) -> Size:
-        return _collected(
-            (frozenset((Counter(dict(m)) + Counter(dict(n))).items()), c * d)
-            for m, c in self.terms
-            for n, d in _terms(other)
-        )
+        pairs = itertools.product(self.terms, _terms(other))
+        return _collected((_monomial_product(m, n), c * d) for (m, c), (n, d) in pairs)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -68,23 +83,33 @@ class Poly:
 
     def products(self) -> Iterator[tuple[int, list[Atom]]]:
         """Each term's coefficient and factors."""
-        return ((c, [a for a, power in m for _ in range(power)]) for m, c in self.terms)
+        for monomial, coefficient in self.terms:
+            yield coefficient, [factor for factor, power in monomial for _ in range(power)]
 
     @cached_property
     def nominal(self) -> int:
         return sum(c * math.prod(a.nominal for a in atoms) for c, atoms in self.products())
 
     @cached_property
-    def bounds(self) -> tuple[float, float]:
-        terms = ([(c, c), *((a.low, a.high) for a in atoms)] for c, atoms in self.products())
-        spans = [reduce(_times, factors) for factors in terms]
-        return sum(low for low, _ in spans), sum(high for _, high in spans)
+    def bounds(self) -> tuple[int, int]:
+        total_low = total_high = 0
+        for coefficient, atoms in self.products():
+            low, high = coefficient, coefficient
+            for factor in atoms:
+                corners = [x * y for x in (low, high) for y in (factor.low, factor.high)]
+                low, high = min(corners), max(corners)
+            total_low += low
+            total_high += high
+        return total_low, total_high
 
 
-def atom(op: str, a: Size, b: Size, low: float, high: float, typical: int | None = None) -> Size:
+def atom(
+    formula: Formula, a: Size, b: Size, low: int, high: int, typical: int | None = None
+) -> Size:
     if typical is None:
-        typical = FORMULAS[op](nominal(a), nominal(b))
-    return Poly(frozenset({(frozenset({(Atom(op, a, b, low, high, typical), 1)}), 1)}))
+        typical = ARITHMETIC[formula](nominal(a), nominal(b))
+    monomial = frozenset({(Atom(formula, a, b, low, high, typical), 1)})
+    return Poly(frozenset({(monomial, 1)}))
 
 
 def nominal(size: Size) -> int:
@@ -92,7 +117,7 @@ def nominal(size: Size) -> int:
     return size if isinstance(size, int) else size.nominal
 
 
-def bounds(size: Size) -> tuple[float, float]:
+def bounds(size: Size) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size.bounds
 
 
@@ -104,39 +129,44 @@ def count(shape: Iterable[Size]) -> Size:
 
 
 def minimum(a: Size, b: Size) -> Size:
-    if isinstance(first := at_most(a, b), int):
-        return a if first else b
+    if isinstance(a_is_least := at_most(a, b), int):
+        return a if a_is_least else b
     if at_most(b, a) == 1:
         return b
     low, high = map(min, bounds(a), bounds(b))
-    return atom("min", a, b, low, high)
+    return atom(Formula.MIN, a, b, low, high)
 
 
 def maximum(a: Size, b: Size) -> Size:
-    if isinstance(second := at_most(a, b), int):
-        return b if second else a
+    if isinstance(a_is_least := at_most(a, b), int):
+        return b if a_is_least else a
     if at_most(b, a) == 1:
         return a
     low, high = map(max, bounds(a), bounds(b))
-    return atom("max", a, b, low, high)
+    return atom(Formula.MAX, a, b, low, high)
 
 
 def at_most(a: Size, b: Size) -> Size:
     """One if a <= b, and else zero."""
     low, high = bounds(a - b)
-    return 1 if high <= 0 else 0 if low > 0 else atom("at_most", a - b, 0, 0, 1)
+    if high <= 0:
+        return 1
+    return 0 if low > 0 else atom(Formula.AT_MOST, a - b, 0, 0, 1)
 
 
 def equal(a: Size, b: Size) -> Size:
+    """One if a == b, and else zero."""
+    if a == b:
+        return 1
     low, high = bounds(a - b)
-    return 1 if a == b else 0 if high < 0 or low > 0 else atom("equal", a - b, 0, 0, 1)
+    return 0 if high < 0 or low > 0 else atom(Formula.EQUAL, a - b, 0, 0, 1)
 
 
 def select(condition: Size, a: Size, b: Size) -> Size:
     if isinstance(condition, int) or a == b:
         return b if condition == 0 else a
-    ends = [*bounds(a), *bounds(b)]
-    return atom("add", condition * (a - b), b, min(ends), max(ends))
+    ends = [*bounds(a), *bounds(b)]  # an atom has these bounds, where a polynomial's are wider
+    return atom(Formula.ADD, condition * (a - b), b, min(ends), max(ends))
 
 
 def quotient(a: Size, b: Size) -> Size | None:
@@ -152,19 +182,19 @@ def quotient(a: Size, b: Size) -> Size | None:
         left.subtract(dict(factors))
         if c % coefficient or min(left.values(), default=0) < 0:
             return None
-        terms.append((frozenset((+left).items()), c // coefficient))
+        terms.append((frozenset((factor, n) for factor, n in left.items() if n), c // coefficient))
     return _collected(terms)
 
 
 def floor_divide(a: Size, b: Size) -> Size:
     if isinstance(a, int) and isinstance(b, int):
-        return FORMULAS["divide"](a, b)
+        return ARITHMETIC[Formula.DIVIDE](a, b)
     if (exact := quotient(a, b)) is not None:
         return exact
     low, high = bounds(a)
     if bounds(b)[0] >= 1:
-        return atom("divide", a, b, min(low, 0), max(high, 0))
-    return atom("divide", a, b, -max(-low, high), max(-low, high))
+        return atom(Formula.DIVIDE, a, b, min(low, 0), max(high, 0))
+    return atom(Formula.DIVIDE, a, b, -max(-low, high), max(-low, high))
 
 
 def ceil_divide(a: Size, b: Size) -> Size:
@@ -196,6 +226,6 @@ def _collected(terms: Iterable[tuple[_Monomial, int]]) -> Size:
     return Poly(kept) if any(monomial for monomial, _ in kept) else sums[frozenset()]
 
 
-def _times(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
-    corners = [x * y for x in a for y in b]
-    return min(corners), max(corners)
+def _monomial_product(a: _Monomial, b: _Monomial) -> _Monomial:
+    powers = Counter(dict(a)) + Counter(dict(b))
+    return frozenset(powers.items())

@@ -5,38 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from copy import copy
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike
 
 from offchip.errors import OffchipError
+from offchip.graph.compression import Compressed
 from offchip.spec import Array, working_dtype
-
-
-class Coded(NamedTuple):
-    """A compressed weight: `table[codes + offset]`, or else `(codes - offset) * scale`.
-
-    `offset` and `scale` are broadcast to the shape of `codes`, so all three can be moved alike.
-    """
-
-    codes: Array
-    scale: Array | None = None
-    offset: Array | None = None
-    table: Array | None = None
-
-    def moved(self, move: Callable[[Array], Array], *, codes: bool = True) -> Coded:
-        scale, offset = (None if x is None else move(x) for x in (self.scale, self.offset))
-        return Coded(move(self.codes) if codes else self.codes, scale, offset, self.table)
-
-    def decoded(self) -> Array:
-        """The values as float32, not rounded to any declared type."""
-        offset = 0 if self.offset is None else self.offset
-        if self.table is not None:
-            return np.asarray(self.table[self.codes.astype(np.intp) + offset], np.float32)
-        values: Array = self.codes.astype(np.float32) - offset
-        return np.asarray(values if self.scale is None else values * self.scale, np.float32)
 
 
 class Weight(ir.LazyTensor):
@@ -44,7 +23,8 @@ class Weight(ir.LazyTensor):
 
     `stored()` gives it as `stored_dtype`. To the graph it has the matching working type.
     `steps` counts the deferred operations behind it, and `roots` the elements that they start
-    from. If it is compressed, `coded()` gives it so.
+    from. If its file has it as codes, `compressed` describes those; `stored()` is then their
+    values, rounded to `stored_dtype`.
     """
 
     def __init__(
@@ -56,9 +36,10 @@ class Weight(ir.LazyTensor):
         dtype: DTypeLike | None = None,
         steps: int = 0,
         roots: int | None = None,
-        coded: Callable[[], Coded] | None = None,
+        compressed: Compressed | None = None,
     ) -> None:
-        self.stored, self.coded = stored, coded
+        self.stored, self.compressed = stored, compressed
+        self.is_widened = False
         self.dims = shape
         self.stored_dtype: np.dtype[Any] = np.dtype(stored_dtype)
         self.steps, self.roots = steps, self.size if roots is None else roots
@@ -77,6 +58,21 @@ class Weight(ir.LazyTensor):
     @property
     def size(self) -> int:
         return math.prod(self.dims)
+
+    @property
+    def half_precision(self) -> bool:
+        """Whether the ops that read it are declared to compute in 16-bit floats."""
+        return self.stored_dtype.name in ("float16", "bfloat16") and not self.is_widened
+
+    @cached_property
+    def widened(self) -> Weight:
+        """The same constant, for ops that are declared to compute in float32.
+
+        The graph has no other trace of that, since it computes all floats as float32.
+        """
+        wide = copy(self)
+        wide.is_widened = True
+        return wide
 
     def numpy(self) -> Array:
         """The values in the working type, in whatever memory order they lie."""

@@ -62,16 +62,15 @@ def _is_large(graph: ir.Graph) -> bool:
 
 def _compile(model: ir.Model, interface: Interface, folder: Path, options: Options) -> None:
     from offchip.engines.fused import compiler
-    from offchip.engines.fused.schedule.steps import Unfit
-    from offchip.engines.fused.targets import native
+    from offchip.engines.fused.targets.table import host
 
     require_room(folder, weight_bytes(model) // 4)  # it may keep weights at a byte each
     ranges = {name: spec.ranges for name, spec in interface.inputs.items()}
     try:
-        compiler.compile_model(model, folder, native.host(), ranges, options.precision == "fast")
+        compiler.compile_model(model, folder, host(), ranges, options.precision == "fast")
     except (OffchipError, OSError):
         raise
-    except Unfit as error:
+    except compiler.Unfit as error:
         raise UnsupportedError(f"the fused engine cannot run {error}.", remedy=_REMEDY) from error
     except Exception as error:  # even a fault of the compiler's must leave the model usable
         cause = f"the fused engine's compiler failed on this model ({error!r})."

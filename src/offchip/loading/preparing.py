@@ -130,7 +130,7 @@ class _Job:
 def _entry_name(keys: Digests, options: Options, engine: str) -> str:
     if engine != "fused":
         return cache.key(keys, options.shaping)
-    from offchip.engines.fused.targets.native import host
+    from offchip.engines.fused.targets.table import host
 
     return cache.key(keys, options.shaping, host())
 

@@ -186,7 +186,8 @@ class _LoweringScope(Scope):
         self, operation: Operation, name: str, operands: Sequence[Operand], annotation: Any
     ) -> Any:
         def value(x: Operand) -> Value:
-            return self.value(x) if isinstance(x, str) else self.g.constant(literal(x))
+            found = self.value(x) if isinstance(x, str) else self.g.constant(literal(x))
+            return self.g.widened(found) if _computes_in_fp32(operation) else found
 
         def literal(x: Literal) -> Weight:
             if isinstance(x.type, TensorType) and isinstance(x.value, Blob):
@@ -207,6 +208,11 @@ class _LoweringScope(Scope):
         if weight is None:
             raise ValueError(f"{name!r} must be a constant")
         return weight if annotation is Weight else _python_value(name, weight, annotation)
+
+
+def _computes_in_fp32(operation: Operation) -> bool:
+    results = (y.type for y in operation.outputs)
+    return any(isinstance(y, TensorType) and y.dtype == "fp32" for y in results)
 
 
 def _python_value(name: str, weight: Weight, annotation: Any) -> Any:

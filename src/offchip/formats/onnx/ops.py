@@ -1,7 +1,7 @@
 """The ops that cannot simply be copied: they name a type, or are better spelled another way."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
@@ -17,12 +17,13 @@ from offchip.spec import working_dtype
 
 # None from one of these means that the op's own definition serves.
 Special = Callable[[FileNode], list[Typed] | None]
+_Special = TypeVar("_Special", bound=Special)
 SPECIAL: dict[str, Special] = {}
 _INT32_MAX = 2**31 - 1
 
 
-def special(*op_types: str) -> Callable[[Special], Special]:
-    def register(function: Special) -> Special:
+def special(*op_types: str) -> Callable[[_Special], _Special]:
+    def register(function: _Special) -> _Special:
         SPECIAL.update(dict.fromkeys(op_types, function))
         return function
 
@@ -103,7 +104,7 @@ def cast(node: FileNode) -> list[Typed]:
     x = node.operand(0).value
     if to.itemsize == 1 and to.kind not in "biu":  # too coarse for any precision to pass over
         x = to_eight_bits(node.g, x, to, node.attributes.get("saturate", 1))
-    return [Typed(x, to)]
+    return [Typed(node.g.widened(x) if to.itemsize > 2 else x, to)]
 
 
 def to_eight_bits(g: Builder, x: Value, dtype: np.dtype[Any], saturate: int) -> Value:

@@ -136,7 +136,9 @@ class _Algebra:
         if isinstance(dim, int):
             return dim
         if dim not in self._sizes:
-            self._sizes[dim] = sizes.atom("size", len(self._sizes), 0, 0, _LARGEST, typical=1)
+            self._sizes[dim] = sizes.atom(
+                sizes.Formula.AXIS, len(self._sizes), 0, 0, _LARGEST, typical=1
+            )
             self._names[self._sizes[dim]] = dim
         return self._sizes[dim]
 

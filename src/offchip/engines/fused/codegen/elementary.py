@@ -10,10 +10,10 @@ from functools import cache
 
 import numpy as np
 
-from offchip.engines.fused.codegen.emit import Reg
+from offchip.engines.fused.llvm.assembly import Reg
 
 _LN2_HIGH = 0.693359375  # so few bits that its multiples are exact
-_ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
+ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
 _PI_LOW = math.sin(math.pi)  # what the double nearest to pi lacks
 _TAIL_END = 6.0  # past this, the normal distribution's tail is below float32's precision
 
@@ -58,7 +58,8 @@ def erf(x: Reg) -> Reg:
 
 def gelu(x: Reg) -> Reg:
     size = abs(x).at_most(_TAIL_END)
-    return (size >= _TAIL_END).select(0, -size).fma(_normal_tail(size), x.at_least(0))
+    factor = (size >= _TAIL_END).select(0, -size)
+    return factor.fma(_normal_tail(size), x.at_least(0))  # relu(x) - |x| * tail(|x|)
 
 
 def sine(x: Reg, quarter_turns: int = 0) -> Reg:
@@ -66,10 +67,10 @@ def sine(x: Reg, quarter_turns: int = 0) -> Reg:
     wide = x.to("double")
     half_turns = wide.fma(1 / math.pi, quarter_turns / 2).intrinsic("rint")
     back = quarter_turns / 2 - half_turns
-    r = back.fma(_PI_LOW, back.fma(math.pi, wide)).to("float").at_least(-1.6).at_most(1.6)
+    r = back.fma(_PI_LOW, back.fma(math.pi, wide)).to("float")
+    r = r.at_least(-1.6).at_most(1.6)  # only an argument that is too large to reduce gets past
     y = r * _polynomial(r * r, _fit(_sin_over_root, 0, 2.56, 5))
-    halved = half_turns * 0.5
-    return halved.equals(halved.intrinsic("floor")).select(y, -y).at_least(-1).at_most(1)
+    return _is_whole(half_turns * 0.5).select(y, -y).at_least(-1).at_most(1)
 
 
 def atan(x: Reg) -> Reg:
@@ -86,19 +87,24 @@ def power(x: Reg, y: Reg) -> Reg:
     series = _polynomial(twos.fma(-math.log(2), t), [1 / math.factorial(n) for n in range(11)])
     scale = ((twos.to("i32") + 1023).to("i64") << 52).bits_as("double")
     size = (series * scale).to("float")
-    whole, even = (z.equals(z.intrinsic("floor")) for z in (y, y * 0.5))
+    whole, even = _is_whole(y), _is_whole(y * 0.5)
     signed = (whole & ~even).select(size.intrinsic("copysign", x), size)
-    result = ((x < 0) & (x > -math.inf) & ~whole).select(math.nan, signed)
-    return (y.equals(0) | x.equals(1) | (x.equals(-1) & whole & even)).select(1, result)
+    is_complex = (x < 0) & (x > -math.inf) & ~whole
+    is_one = y.equals(0) | x.equals(1) | (x.equals(-1) & whole & even)
+    return is_one.select(1, is_complex.select(math.nan, signed))
+
+
+def _is_whole(x: Reg) -> Reg:
+    return x.equals(x.intrinsic("floor"))
 
 
 def _exp_parts(x: Reg) -> tuple[Reg, Reg]:
     """exp(x) as a number near one and a power of two."""
-    shifted = x.fma(1 / math.log(2), _ROUNDER)
-    twos = shifted - _ROUNDER
+    shifted = x.fma(1 / math.log(2), ROUNDER)
+    twos = shifted - ROUNDER
     r = twos.fma(_LN2_HIGH - math.log(2), twos.fma(-_LN2_HIGH, x))
     fraction = r.fma(_polynomial(r, _fit(_expm1_over_x, -0.347, 0.347, 4)), 1)
-    return fraction, shifted.bits_as("i32") - int(np.float32(_ROUNDER).view(np.int32))
+    return fraction, shifted.bits_as("i32") - int(np.float32(ROUNDER).view(np.int32))
 
 
 def _two_to(n: Reg) -> Reg:
@@ -108,8 +114,8 @@ def _two_to(n: Reg) -> Reg:
 def _normal_tail(x: Reg) -> Reg:
     """The chance that a standard normal exceeds x, for x up to _TAIL_END."""
     exponent = _polynomial(x, _fit(_log2_tail, 0, _TAIL_END, 7, _tail_weight))
-    shifted = exponent + _ROUNDER
-    r = exponent - (shifted - _ROUNDER)
+    shifted = exponent + ROUNDER
+    r = exponent - (shifted - ROUNDER)
     return _polynomial(r, _fit(math.exp2, -0.5, 0.5, 5)) * _two_to(shifted.bits_as("i32"))
 
 
@@ -146,7 +152,8 @@ def _fit(
 ) -> list[float]:
     """Least squares at Chebyshev's points, which is close to the least greatest error."""
     points = low + (high - low) * (np.polynomial.chebyshev.chebpts1(200) + 1) / 2
-    values, weights = [function(p) for p in points], weight and [weight(p) for p in points]
+    values = [function(p) for p in points]
+    weights = None if weight is None else [weight(p) for p in points]
     return list(np.polynomial.polynomial.polyfit(points, values, degree, w=weights))
 
 

@@ -1,96 +1,122 @@
-"""The kernel for every step but a matrix product: a loop over rows."""
+"""The kernel for a step without a primitive: a loop over rows.
+
+A unit of work is one row, or one piece of a long row.
+"""
 
 from dataclasses import replace
 
-from offchip.engines.fused.codegen.emit import Reg
 from offchip.engines.fused.codegen.kernel import Kernel, item_bytes
-from offchip.engines.fused.codegen.pointwise import ON_INTEGERS
 from offchip.engines.fused.codegen.rows import Row
+from offchip.engines.fused.llvm.assembly import Reg
+from offchip.engines.fused.schedule.ops import ON_INTEGERS, Op
 from offchip.engines.fused.schedule.steps import Step
-from offchip.engines.fused.schedule.tensors import Expr, View, walk
-from offchip.graph.sizes import Size, ceil_divide, count, minimum, nominal
+from offchip.engines.fused.schedule.tensors import Axis, Expr, View, walk
+from offchip.graph.sizes import ceil_divide, count, minimum, nominal
 from offchip.graph.views import memory_order
 
 _PIECE = 2048  # elements; a longer row is cut up, so that threads can share it
+_SHORT_PIECE, _LONG_WINDOW = 64, 2**15  # over such a window, a piece would hold up Ctrl-C
 _ROW_CYCLES = 8
 
 
-def loop_kernel(k: Kernel, step: Step) -> None:
-    step = _arranged(step, k.target.lanes)
+def loop_kernel(f: Kernel, step: Step) -> None:
+    step = _arranged(step, f.target.lanes)
     *outer, length = step.shape
-    lanes = 1 if length == 1 or _collides(step) else k.target.lanes
-    # Each addition in a window waits for the last, so two vectors go side by side.
-    doubled = step.window and nominal(length) >= 4 * lanes and not _strided_cost(step, -1, lanes)
-    cut = not step.spans_rows and nominal(length) > _PIECE
-    pieces = ceil_divide(length, _PIECE) if cut else minimum(length, 1)
-    k.units = count(outer) * pieces
-    each = sum(map(_cycles, step.nodes)) + _strided_cost(step, -1, lanes)
-    k.work = count(outer) * (ceil_divide(length, lanes) * count(step.window) * each + _ROW_CYCLES)
-    if step.scatters:  # in order, so that the last of equal indices wins
-        k.work = 0
-    with k.loop(k.begin, k.end) as unit:
-        row = unit // k.size(pieces) if cut else unit
-        first = unit % k.size(pieces) * _PIECE if cut else k.integer(0)
+    lanes = 1 if length == 1 or _collides(step) else f.target.lanes
+    strided_cycles = _strided_cycles(step, -1, lanes)
+    piece = _SHORT_PIECE if nominal(count(step.window)) > _LONG_WINDOW else _PIECE
+    is_cut = not step.reduces_rows and nominal(length) > piece
+    pieces = ceil_divide(length, piece) if is_cut else minimum(length, 1)
+    vector_cycles = count(step.window) * (sum(map(_cycles, step.nodes)) + strided_cycles)
+    f.units = count(outer) * pieces
+    f.work = count(outer) * (ceil_divide(length, lanes) * vector_cycles + _ROW_CYCLES)
+    f.in_order = step.scatters  # so that the last of equal indices wins
+    if step.window and nominal(length) >= 4 * lanes and not strided_cycles:
+        lanes *= 2  # each addition in a window waits for the last, so two vectors go side by side
+    with f.loop(f.begin, f.end) as unit:
+        row = unit // f.size(pieces) if is_cut else unit
+        first = unit % f.size(pieces) * piece if is_cut else f.integer(0)
 
         def start(view: View) -> Reg:
-            skipped = first * k.size(view.strides[-1]) * item_bytes(view)
-            return k.address(view, tuple(outer), view.strides[:-1], row) + skipped
+            skipped = first * f.size(view.strides[-1]) * item_bytes(view)
+            return f.address(view, tuple(outer), view.strides[:-1], row) + skipped
 
-        left = (k.size(length) - first).at_most(_PIECE) if cut else k.size(length)
-        Row(k, step.stores, start, step.window).run(left, 2 * lanes if doubled else lanes, length)
+        elements = (f.size(length) - first).at_most(piece) if is_cut else f.size(length)
+        Row(f, step.stores, start, step.window).run(elements, lanes, length)
 
 
 def _arranged(step: Step, lanes: int) -> Step:
     """The same step with as few axes as it can have, and the best one for vectors last."""
-    if step.spans_rows:
+    if step.reduces_rows:
         return step
-    lead = step.stores[0].view
-    assert lead
-    axes = range(len(step.shape)) if step.scatters else memory_order(step.shape, lead.strides)
+    axes = _merged_axes(step)
+
+    def cycles_per_element(axis: Axis) -> float:
+        assert axis.along is not None
+        size = max(nominal(axis.size), 1)
+        each = len(step.nodes) + _strided_cycles(step, axis.along, lanes)
+        return (nominal(ceil_divide(size, lanes)) * each + _ROW_CYCLES) / size
+
+    if axes and not step.scatters:
+        best = min(reversed(axes), key=cycles_per_element)
+        axes = [*(axis for axis in axes if axis is not best), best]
+    axes = axes or [Axis(1, None)]
+
+    def change(view: View) -> View:
+        strides = (0 if axis.along is None else view.strides[axis.along] for axis in axes)
+        return replace(view, strides=tuple(strides))
+
+    return replace(step.map_views(change), shape=tuple(axis.size for axis in axes))
+
+
+def _merged_axes(step: Step) -> list[Axis]:
+    """In the order of the first store. Neighbours that every view spaces evenly become one."""
     views = [node.view for node in step.nodes if node.view]
-    merged: list[tuple[Size, int]] = []  # a size, and the axis whose stride it has
-    for axis in axes:
+    first_store = step.stored[0]
+    order = memory_order(step.shape, first_store.strides)
+    merged: list[Axis] = []
+    for axis in sorted(order) if step.scatters else order:
         size = step.shape[axis]
         if size == 1:
             continue
-        if merged and all(v.strides[merged[-1][1]] == size * v.strides[axis] for v in views):
-            size = merged.pop()[0] * size
-        merged.append((size, axis))
-
-    def cost(candidate: tuple[Size, int]) -> float:
-        size = max(nominal(candidate[0]), 1)
-        each = len(step.nodes) + _strided_cost(step, candidate[1], lanes)
-        return (-(-size // lanes) * each + _ROW_CYCLES) / size
-
-    if merged and not step.scatters:
-        merged.append(merged.pop(merged.index(min(reversed(merged), key=cost))))
-
-    def change(view: View) -> View:
-        return replace(view, strides=tuple(view.strides[axis] for _, axis in merged) or (0,))
-
-    return replace(step.reviewed(change), shape=tuple(size for size, _ in merged) or (1,))
+        outer = merged[-1].along if merged else None
+        if outer is not None and all(v.strides[outer] == size * v.strides[axis] for v in views):
+            size = merged.pop().size * size
+        merged.append(Axis(size, axis))
+    return merged
 
 
 def _cycles(node: Expr) -> int:
     """A rough cost for one vector. Memory counts as coming from the last cache."""
-    return 3 if node.view else 0 if not node.args else 1 if node.op in ON_INTEGERS else 8
+    if node.view:
+        return 3
+    if not node.args:
+        return 0
+    return 1 if node.op in ON_INTEGERS else 8
 
 
-def _strided_cost(step: Step, axis: int, lanes: int) -> int:
+def _strided_cycles(step: Step, axis: int, lanes: int) -> int:
     """Of the loads and stores that go a lane at a time, if vectors run along `axis`."""
-    strided = [x for x in step.nodes if x.view and x.view.strides[axis] not in (0, 1)]
-    picked = [
-        x
-        for x in step.nodes
-        if x.view and x.view.picks and any(y.view and y.view.strides[axis] for y in walk(x.args))
-    ]
-    return lanes * sum(2 if x.op == "store" else 1 for x in {*strided, *picked})
+    cycles = 0
+    for node in step.nodes:
+        if node.view is None:
+            continue
+        is_strided = node.view.strides[axis] not in (0, 1)
+        if is_strided or (node.view.indexed and _varies(node.args, axis)):
+            cycles += lanes * (2 if node.op is Op.STORE else 1)
+    return cycles
 
 
 def _collides(step: Step) -> bool:
     """Whether the lanes of a vector could scatter to one element."""
-    return step.scatters and any(
-        (x.view and x.view.strides[-1] == 0)
-        or any(y.view and y.view.strides[-1] != 0 for y in walk(x.args[1:]))
-        for x in step.stores
-    )
+    if not step.scatters:
+        return False
+    for store in step.stores:
+        _, *indices = store.args
+        if (store.view and store.view.strides[-1] == 0) or _varies(tuple(indices), -1):
+            return True
+    return False
+
+
+def _varies(roots: tuple[Expr, ...], axis: int) -> bool:
+    return any(node.view and node.view.strides[axis] != 0 for node in walk(roots))

@@ -1,78 +1,81 @@
-"""Computes one panel of a product's right side: decoded, widened, gathered or transposed."""
+"""Makes one panel of a GEMM's right side: decoded, widened, gathered or transposed."""
 
-from offchip.engines.fused.codegen.emit import Reg
 from offchip.engines.fused.codegen.kernel import Kernel, item_bytes
-from offchip.engines.fused.codegen.rows import Cursor, Row, first_lanes
-from offchip.engines.fused.schedule.steps import Product
+from offchip.engines.fused.codegen.rows import Row
+from offchip.engines.fused.codegen.spans import Span, first_lanes
+from offchip.engines.fused.llvm.assembly import Reg
+from offchip.engines.fused.primitives.gemm import Gemm
 from offchip.engines.fused.schedule.tensors import View
-from offchip.graph.sizes import Size, count, nominal
+from offchip.graph.sizes import count
 
 
-def fill_panel(k: Kernel, product: Product, index: Reg, columns: Reg, total: Size) -> Reg:
-    """Panel `index`, as floats in scratch memory. It has `columns` of the `total` columns."""
-    right, lead = product.right, product.batch + 1
-    width, depth = nominal(right.shape[-1]), count(right.shape[lead:-1])
-    panel = k.reserve((depth + k.target.lanes) * width * 4)
-    strided = [view for view in right.views if view.strides[-1] not in (0, 1)]
-    if product.ragged and strided and all(view.strides[lead] == 1 for view in strided):
-        _by_columns(k, product, index, columns, panel)
-    elif not product.ragged or (isinstance(total, int) and total % width == 0):
-        _by_rows(k, product, index, None, panel)
+def fill_panel(f: Kernel, gemm: Gemm, index: Reg, columns: Reg) -> Reg:
+    """Panel `index` of the whole batch, as floats in scratch memory. It has `columns` columns."""
+    panels, k_axis, width = gemm.panels, gemm.batch_axes + 1, gemm.panel_width
+    panel = f.reserve((count(panels.shape[k_axis:-1]) + f.target.lanes) * width * 4)
+    is_padded = gemm.weight_format is not None
+    strided = [view for view in panels.views if view.strides[-1] not in (0, 1)]
+    if not is_padded and strided and all(view.strides[k_axis] == 1 for view in strided):
+        _by_columns(f, gemm, index, columns, panel)
+    elif is_padded or (isinstance(gemm.n, int) and gemm.n % width == 0):
+        _by_rows(f, gemm, index, None, panel)
     else:
-        with k.when(columns.equals(width)):
-            _by_rows(k, product, index, None, panel)
-        with k.when(columns < width):
-            _by_rows(k, product, index, columns, panel)
+        with f.when(columns.equals(width)):
+            _by_rows(f, gemm, index, None, panel)
+        with f.when(columns < width):
+            _by_rows(f, gemm, index, columns, panel)
     return panel
 
 
-def _by_rows(k: Kernel, product: Product, index: Reg, columns: Reg | None, panel: Reg) -> None:
-    right, lead, lanes = product.right, product.batch + 1, k.target.lanes
-    shape, width = right.shape, nominal(right.shape[-1])
-    with k.loop(0, k.size(count(shape[lead:-1]))) as level:
+def _by_rows(f: Kernel, gemm: Gemm, index: Reg, columns: Reg | None, panel: Reg) -> None:
+    """Without `columns`, the whole width may be read."""
+    b, k_axis, width, lanes = gemm.panels, gemm.batch_axes + 1, gemm.panel_width, f.target.lanes
+    k_shape = b.shape[k_axis:-1]
+    with f.loop(0, f.size(count(k_shape))) as k:
 
         def start(view: View) -> Reg:
-            down = k.distance(shape[lead:-1], view.strides[lead:-1], level) * item_bytes(view)
-            return k.address(view, shape[:lead], view.strides[:lead], index) + down
+            down = f.distance(k_shape, view.strides[k_axis:-1], k) * item_bytes(view)
+            return f.address(view, b.shape[:k_axis], view.strides[:k_axis], index) + down
 
-        row = Row(k, [right.expr], start)
+        row = Row(f, [b.expr], start)
         for column in range(0, width, lanes):
-            mask = columns and first_lanes(columns - column, lanes)
-            x = row.value(right.expr, Cursor(k.integer(column), lanes, mask, {}))
-            (panel + (level * width + column) * 4).store(x.spread(lanes))
+            mask = None if columns is None else first_lanes(columns - column, lanes)
+            x = row.evaluate(b.expr, Span(f.integer(column), lanes, mask))
+            (panel + (k * width + column) * 4).store(x)
 
 
-def _by_columns(k: Kernel, product: Product, index: Reg, columns: Reg, panel: Reg) -> None:
-    """Read along the depth, where elements are neighbours, and turn squares over in registers."""
-    lead, lanes = product.batch + 1, k.target.lanes
-    right = product.right.permuted([*range(lead), lead + 1, lead])
-    width, depth = nominal(right.shape[-2]), right.shape[-1]
-    square = k.reserve(lanes * lanes * 4)
-    with k.loop(0, width, lanes) as first, k.loop(0, k.size(depth), lanes) as level:
-        even = isinstance(depth, int) and depth % lanes == 0
-        mask = None if even else first_lanes(k.size(depth) - level, lanes)
-        with k.loop(0, lanes) as i:
+def _by_columns(f: Kernel, gemm: Gemm, index: Reg, columns: Reg, panel: Reg) -> None:
+    """Read along K, where elements are neighbours, and turn squares over in registers."""
+    outer, width, lanes = gemm.batch_axes + 1, gemm.panel_width, f.target.lanes
+    b = gemm.panels.permuted([*range(outer), outer + 1, outer])  # (*batch, panel, column, K)
+    whole_vectors = isinstance(gemm.k, int) and gemm.k % lanes == 0
+    square = f.reserve(lanes * lanes * 4)
+    with f.loop(0, width, lanes) as first, f.loop(0, f.size(gemm.k), lanes) as k:
+        mask = None if whole_vectors else first_lanes(f.size(gemm.k) - k, lanes)
+        with f.loop(0, lanes) as i:
             column = (first + i).at_most(columns - 1)  # the last column stands in for the padding
 
             def start(view: View) -> Reg:
-                aside = column * k.size(view.strides[lead]) * item_bytes(view)
-                return k.address(view, right.shape[:lead], view.strides[:lead], index) + aside
+                aside = column * f.size(view.strides[outer]) * item_bytes(view)
+                return f.address(view, b.shape[:outer], view.strides[:outer], index) + aside
 
-            x = Row(k, [right.expr], start).value(right.expr, Cursor(level, lanes, mask, {}))
-            (square + i * (lanes * 4)).store(x.spread(lanes))
+            x = Row(f, [b.expr], start).evaluate(b.expr, Span(k, lanes, mask))
+            (square + i * (lanes * 4)).store(x)
         vectors = [(square + i * lanes * 4).load("float", lanes) for i in range(lanes)]
         for row, x in enumerate(_transposed(vectors)):
-            (panel + ((level + row) * width + first) * 4).store(x)
+            (panel + ((k + row) * width + first) * 4).store(x)
 
 
 def _transposed(rows: list[Reg]) -> list[Reg]:
     """Exchange each bit of the row's number with that bit of the lane's."""
     lanes, bit = len(rows), 1
     while bit < lanes:
-        low = [lanes + i - bit if i & bit else i for i in range(lanes)]
-        high = [lanes + i if i & bit else i + bit for i in range(lanes)]
-        rows = [
-            rows[r & ~bit].shuffled(high if r & bit else low, rows[r | bit]) for r in range(lanes)
-        ]
-        bit *= 2
+        # Of two rows that differ in this bit, the lanes that each takes from both.
+        to_first = [lanes + i - bit if i & bit else i for i in range(lanes)]
+        to_second = [lanes + i if i & bit else i + bit for i in range(lanes)]
+        exchanged = []
+        for number in range(lanes):
+            first, second = rows[number & ~bit], rows[number | bit]
+            exchanged.append(first.shuffled(to_second if number & bit else to_first, second))
+        rows, bit = exchanged, 2 * bit
     return rows

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from offchip.engines.fused.runtime.program import Board
-from offchip.engines.fused.targets.native import Library
+from offchip.engines.fused.llvm.jit import Library
+from offchip.engines.fused.runtime.executable import Board
 from offchip.spec import Array
 
 _Native = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
@@ -49,7 +49,8 @@ class Pool:
         self._process = os.getpid()
 
     def _start(self) -> None:
-        assist, helpers = _Native(self._library.address("assist")), list[threading.Thread]()
+        assist = _Native(self._library.address("assist"))
+        helpers: list[threading.Thread] = []
         # This also runs at exit, so that no helper is in the code when that is unloaded.
         weakref.finalize(self, _stop, self._board, self._bells, helpers, self._library)
         for index in range(1, self._threads):
@@ -66,6 +67,7 @@ class Pool:
 def _help(
     assist: Callable[[int, int], None], board: Array, index: int, bell: threading.Lock, _: Library
 ) -> None:
+    """Sleep until the bell rings. Holding the library keeps its code loaded."""
     while bell.acquire() and board[Board.SERIAL] >= 0:
         assist(board.ctypes.data, index)
 

@@ -1,110 +1,129 @@
-"""Merges a step into the one that makes its input, so that the input never goes through memory."""
+"""Merges a step into the one that makes its input, so that the input never goes through memory.
 
-from collections.abc import Sequence
+The step that makes a buffer is its producer, and one that reads it is a consumer.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
+from offchip.engines.fused.schedule.ops import Op
 from offchip.engines.fused.schedule.steps import Step
-from offchip.engines.fused.schedule.tensors import Buffer, Expr, View, rewritten
+from offchip.engines.fused.schedule.tensors import Buffer, Expr, Storage, View, inverse, map_nodes
 from offchip.graph.sizes import Shape, count
 from offchip.graph.views import memory_order, runs
 
 _MOST_NODES = 160
-_REACH = 64  # how many steps back a partner is looked for
+_REACH = 64  # how many steps back a producer is looked for
 
 
 def fuse(steps: Sequence[Step]) -> list[Step]:
-    steps = pruned(steps)
+    steps = _without_dead_stores(steps)
     last_read = {buffer: i for i, step in enumerate(steps) for buffer in step.reads}
     done: list[Step] = []
-    for position, step in enumerate(steps):
+    for position, consumer in enumerate(steps):
         for i in reversed(range(max(len(done) - _REACH, 0), len(done))):
-            maker, between = done[i], done[i + 1 :]
-            if not maker.writes & step.reads:
+            producer, between = done[i], done[i + 1 :]
+            if not producer.writes & consumer.reads:
                 continue
-            early = not any(other.must_precede(step) for other in between)
-            late = not any(maker.must_precede(other) for other in between)
-            if (early or late) and (merged := _merged(maker, step)):
-                spent = {b for b in maker.writes if last_read.get(b, -1) <= position}
-                spent -= merged.reads.union(*(other.reads for other in between))
-                merged = _without(merged, spent)
-                done[i:] = [merged, *between] if early else [*between, merged]
+            can_hoist = not any(other.must_precede(consumer) for other in between)
+            can_sink = not any(producer.must_precede(other) for other in between)
+            if (can_hoist or can_sink) and (merged := _merged(producer, consumer)):
+                unread = {b for b in producer.writes if last_read.get(b, -1) <= position}
+                unread -= merged.reads.union(*(other.reads for other in between))
+                merged = _without_stores_to(merged, unread)
+                done[i:] = [merged, *between] if can_hoist else [*between, merged]
                 break
         else:
-            done.append(step)
-    return pruned(done)
+            done.append(consumer)
+    return _without_dead_stores(done)
 
 
-def pruned(steps: Sequence[Step]) -> list[Step]:
-    """Without the stores that nothing reads."""
+def _without_dead_stores(steps: Sequence[Step]) -> list[Step]:
     needed: set[Buffer] = set()
     kept = []
     for step in reversed(steps):
-        if (step := _without(step, step.writes - needed)).stores:
+        step = _without_stores_to(step, step.writes - needed)
+        if step.stores or step.writes & needed:
             needed |= step.reads
             kept.append(step)
     return kept[::-1]
 
 
-def _without(step: Step, unread: set[Buffer]) -> Step:
-    gone = {buffer for buffer in unread if buffer.kind == "arena"}
+def _without_stores_to(step: Step, unread: set[Buffer]) -> Step:
+    gone = {buffer for buffer in unread if buffer.storage is Storage.ARENA}
     stores = tuple(x for x in step.stores if x.view and x.view.buffer not in gone)
     return step if stores == step.stores else replace(step, stores=stores)
 
 
-def _merged(maker: Step, step: Step) -> Step | None:
-    """One step for both, if `step` reads what `maker` writes element for element."""
-    if step.product or step.window or step.scatters or maker.scatters:
+def _merged(producer: Step, consumer: Step) -> Step | None:
+    """One step for both, if the consumer reads what the producer writes element for element."""
+    if not _may_merge(producer, consumer):
         return None
-    if (step.spans_rows and maker.product) or len(maker.nodes) + len(step.nodes) > _MOST_NODES:
+    values = {x.view: x.args[0] for x in producer.stores if x.view}
+    moved = _onto_producers_axes(producer, consumer)
+    if moved is None:
         return None
-    if step.writes & (maker.reads | step.reads) or maker.writes & maker.reads:
+    if consumer.reduces_rows and moved(_along_row(consumer.shape)) != _along_row(producer.shape):
         return None
-    made = {x.view: x for x in maker.stores if x.view and x.view.buffer in step.reads}
-    pairs = [
-        (written, read)
-        for written in made
-        for read in step.loads
-        if (written.buffer, written.offset) == (read.buffer, read.offset)
-        and count(maker.shape) == count(step.shape)
-        and _is_dense(maker.shape, written)
-        and _is_dense(step.shape, read)
-    ]
-    if not pairs:
+    views = {node.view: moved(node.view) for node in consumer.nodes if node.view}
+    if None in views.values():
         return None
-    theirs, ours = (
-        memory_order(maker.shape, pairs[0][0].strides),
-        memory_order(step.shape, pairs[0][1].strides),
-    )
-    old, new = tuple(step.shape[a] for a in ours), tuple(maker.shape[a] for a in theirs)
-
-    def on_makers_axes(view: View) -> View | None:
-        moved = view.permuted(ours).reshaped(old, new)
-        return moved and moved.permuted(np.argsort(theirs).tolist())
-
-    if step.spans_rows:
-        last_axis = View(None, 0, (*[0] * (len(step.shape) - 1), 1))
-        same_last = View(None, 0, (*[0] * (len(maker.shape) - 1), 1))
-        if not maker.shape or on_makers_axes(last_axis) != same_last:
-            return None
-    views = {node.view: on_makers_axes(node.view) for node in step.nodes if node.view}
-    read = [views[view] for view in step.loads]
-    if None in views.values() or any(
-        v and v.buffer in maker.writes and v not in made for v in read
-    ):
-        return None
+    for view in consumer.loaded:
+        if view.buffer in producer.writes and views[view] not in values:
+            return None  # it reads an element other than the one being made
 
     def change(node: Expr) -> Expr:
         view = views[node.view] if node.view else None
-        return (
-            made[view].args[0] if view in made and node.op == "load" else replace(node, view=view)
-        )
+        if node.op is Op.LOAD and view in values:
+            return values[view]
+        return replace(node, view=view)
 
-    return replace(maker, stores=(*maker.stores, *rewritten(step.stores, change)))
+    return replace(producer, stores=(*producer.stores, *map_nodes(consumer.stores, change)))
+
+
+def _may_merge(producer: Step, consumer: Step) -> bool:
+    if consumer.primitive or consumer.window or consumer.scatters or producer.scatters:
+        return False
+    if consumer.reduces_rows and (producer.primitive or not producer.shape):
+        return False  # an epilogue sees only a piece of a row
+    if len(producer.nodes) + len(consumer.nodes) > _MOST_NODES:
+        return False
+    if consumer.writes & (producer.reads | consumer.reads) or producer.writes & producer.reads:
+        return False  # an update in place
+    return count(producer.shape) == count(consumer.shape)
+
+
+def _onto_producers_axes(producer: Step, consumer: Step) -> Callable[[View], View | None] | None:
+    """Restates the consumer's views. A buffer that both go through whole tells how axes match."""
+    shared = [
+        (written, read)
+        for written in (x.view for x in producer.stores if x.view)
+        for read in consumer.loaded
+        if (written.buffer, written.offset) == (read.buffer, read.offset)
+        and _is_dense(producer.shape, written)
+        and _is_dense(consumer.shape, read)
+    ]
+    if not shared:
+        return None
+    written, read = shared[0]
+    write_order = memory_order(producer.shape, written.strides)
+    read_order = memory_order(consumer.shape, read.strides)
+    as_written = tuple(producer.shape[axis] for axis in write_order)
+    as_read = tuple(consumer.shape[axis] for axis in read_order)
+
+    def moved(view: View) -> View | None:
+        reshaped = view.permuted(read_order).reshaped(as_read, as_written)
+        return reshaped and reshaped.permuted(inverse(write_order))
+
+    return moved
+
+
+def _along_row(shape: Shape) -> View:
+    """A view that gives each element's place in its row."""
+    return View(None, 0, (*[0] * (len(shape) - 1), 1))
 
 
 def _is_dense(shape: Shape, view: View) -> bool:
     order = memory_order(shape, view.strides)
     merged = runs(tuple(shape[axis] for axis in order), view.permuted(order).strides)
-    return not view.picks and merged in ([], [(count(shape), 1)])
+    return not view.indexed and merged in ([], [(count(shape), 1)])

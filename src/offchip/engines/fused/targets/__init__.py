@@ -1,1 +1,1 @@
-"""The processors that code is generated for."""
+"""The processors that code is generated for. A module holds one."""

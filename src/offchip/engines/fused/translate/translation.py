@@ -9,27 +9,31 @@ import numpy as np
 import onnx_ir as ir
 
 from offchip.base.origin import Origin
-from offchip.engines.fused.codegen.pointwise import FUNCTIONS
-from offchip.engines.fused.schedule.steps import Condition, Equated, Schedule, Unfit
-from offchip.engines.fused.schedule.tensors import Buffer, Tensor, number
-from offchip.engines.fused.targets.native import Target
-from offchip.engines.fused.translate import shape_math, weights
-from offchip.engines.fused.translate.ops import TRANSLATIONS, Node
-from offchip.graph import sizes
+from offchip.engines.fused.schedule.builder import (
+    OUTPUT_COPY,
+    Condition,
+    Schedule,
+    SizesEqual,
+    Unfit,
+)
+from offchip.engines.fused.schedule.ops import ONNX_FUNCTIONS
+from offchip.engines.fused.schedule.tensors import Buffer, Storage, Tensor
+from offchip.engines.fused.targets.target import Target
+from offchip.engines.fused.translate import shape_math
+from offchip.engines.fused.translate.node import Node
+from offchip.engines.fused.translate.ops import TRANSLATIONS
+from offchip.engines.fused.translate.values import ElementsNeeded, Values
+from offchip.graph import size_math, sizes
 from offchip.graph.builder import origin_of
-from offchip.graph.sizes import Shape, Size
+from offchip.graph.sizes import Formula, Shape, Size
 from offchip.graph.value import Value
-from offchip.spec import Array
 
-Ranges = Mapping[str, Sequence[tuple[int, int | None]]]  # of each axis, by the input's name
+_AxisRanges = Sequence[tuple[int, int | None]]  # the least and the greatest size of each axis
+Ranges = Mapping[str, _AxisRanges]  # by the input's name
 _TYPES = ("float32", "int32", "int64", "bool")
 _LARGEST_AXIS = 2**31 - 1
 _TYPICAL_AXIS = 128
 _MOST_NODES = 64  # in one lazy expression
-
-
-class _ElementsNeeded(Exception):
-    """A size depends on these inputs' elements. Translation starts again, with them as symbols."""
 
 
 def check_ops(graph: ir.Graph) -> None:
@@ -42,15 +46,16 @@ def translate(graph: ir.Graph, ranges: Ranges, target: Target, fast: bool) -> Tr
     """Raises Unfit if the graph has something that this engine lacks."""
     learned = _Learned()
     while True:
-        attempt = Translation(graph, Schedule(target, fast), learned)
+        attempt = Translation(Schedule(target, fast), learned)
         try:
-            attempt.run(ranges)
+            attempt.run(graph, ranges)
             return attempt
-        except Equated as found:
-            learned.conditions = attempt.schedule.conditions  # a mismatch may follow from these
-            learned.equate(*found.args)
-        except _ElementsNeeded as found:
-            learned.read |= found.args[0]
+        except SizesEqual as found:
+            # The earlier conditions come first, since a mismatch may only follow from one of them.
+            learned.conditions = attempt.schedule.conditions + found.conditions
+            learned.equate(found.symbol, found.other)
+        except ElementsNeeded as found:
+            learned.read_inputs |= found.inputs
 
 
 @dataclass
@@ -59,89 +64,63 @@ class _Learned:
 
     equal: dict[Size, Size] = field(default_factory=dict)
     conditions: list[Condition] = field(default_factory=list)
-    read: set[ir.Value] = field(default_factory=set)
+    read_inputs: set[ir.Value] = field(default_factory=set)  # whose elements decide sizes
     constants: dict[ir.Value, Tensor] = field(default_factory=dict)
 
-    def equate(self, symbol: Size, other: Size, message: str, or_one: bool) -> None:
-        same = sizes.equal(symbol, other)
-        ones = sizes.maximum(sizes.equal(symbol, 1), sizes.equal(other, 1)) if or_one else 0
-        self.conditions.append(Condition(sizes.maximum(same, ones), message, (other, symbol)))
-        self.conditions.append(Condition(same, None))
-        self.equal = {k: other if v == symbol else v for k, v in self.equal.items()}
+    def equate(self, symbol: Size, other: Size) -> None:
+        self.equal = {old: other if new == symbol else new for old, new in self.equal.items()}
         self.equal[symbol] = other
 
 
 class Translation:
-    def __init__(self, graph: ir.Graph, schedule: Schedule, learned: _Learned) -> None:
-        self.graph, self.schedule, self._learned = graph, schedule, learned
+    def __init__(self, schedule: Schedule, learned: _Learned) -> None:
+        self.schedule, self._learned = schedule, learned
         self.inputs: list[Tensor] = []
         self.outputs: list[Tensor] = []
-        self._tensors: dict[ir.Value, Tensor] = {}
-        self._known: dict[ir.Value, Array] = {}  # small tensors whose elements are Sizes
+        self._values = Values(schedule, learned.constants, learned.read_inputs)
+        self._symbols: dict[str, Size] = {}  # by the name of a flexible axis
 
-    def run(self, ranges: Ranges) -> None:
+    def run(self, graph: ir.Graph, ranges: Ranges) -> None:
         s = self.schedule
-        named: dict[str, Size] = {}
-        for position, value in enumerate(self.graph.inputs):
-            self._take(position, _checked(value), ranges.get(value.name or "", ()), named)
+        for position, value in enumerate(graph.inputs):
+            self._take_input(position, _checked(value), ranges.get(value.name or "", ()))
         s.conditions = list(dict.fromkeys(s.conditions + self._learned.conditions))
-        last = s.origin
-        for node in self.graph:
+        for node in graph:
             s.origin = origin_of(node) or Origin(node.op_type, node.name or "")
             try:
                 self._translate(node)
             except (Unfit, ValueError, NotImplementedError) as error:
                 raise Unfit(f"{s.origin}: {error}") from error
-        s.origin = last
-        for position, value in enumerate(self.graph.outputs):
-            x = self.tensor(_checked(value))
-            self.outputs.append(Tensor.over(Buffer(x.dtype, x.size, "output", position), x.shape))
-            s.write(self.outputs[-1], x)
+        s.origin = OUTPUT_COPY
+        for position, value in enumerate(graph.outputs):
+            x = self._values.tensor(_checked(value))
+            output = Tensor.over(Buffer(x.dtype, x.size, Storage.OUTPUT, position), x.shape)
+            s.write(output, x)
+            self.outputs.append(output)
 
-    def tensor(self, value: ir.Value) -> Tensor:
-        assert isinstance(value, Value)
-        if value.weight is not None:
-            if value not in self._learned.constants:
-                self._learned.constants[value] = weights.as_tensor(value.weight, self.schedule.fast)
-            return self._learned.constants[value]
-        if value not in self._tensors:
-            self._tensors[value] = self._spelled_out(self._known[value], value)
-        return self._tensors[value]
+    def _take_input(self, position: int, value: Value, ranges: _AxisRanges) -> None:
+        shape = self._input_shape(position, value, ranges)
+        x = Tensor.over(Buffer(value.element, sizes.count(shape), Storage.INPUT, position), shape)
+        self.inputs.append(x)
+        self._values.tensors[value] = x
+        if value not in self._learned.read_inputs or value.element.kind != "i":
+            return
+        if value.size is not None and value.size <= size_math.MOST_ELEMENTS:
+            limits = np.iinfo(value.element)
+            elements = [
+                sizes.atom(Formula.ELEMENT, position, i, limits.min, limits.max, typical=1)
+                for i in range(value.size)
+            ]
+            known = np.array(elements, object).reshape(value.static_shape or ())
+            self._values.known_elements[value] = known
 
-    def known(self, value: ir.Value) -> Array | None:
-        assert isinstance(value, Value)
-        if value.weight is not None and value.weight.size <= shape_math.MOST_ELEMENTS:
-            return shape_math.from_constant(value.weight.numpy())
-        return self._known.get(value)
-
-    def sizes(self, value: ir.Value) -> list[Size]:
-        """The elements of a tensor that gives sizes or positions."""
-        if (known := self.known(value)) is not None:
-            return list(known.flat)
-        if isinstance(value, Value) and value.weight is not None:
-            return [int(x) for x in value.weight.numpy().flat]
-        sources, pending = set(), [value]
-        while pending:
-            x = pending.pop()
-            if x not in sources and self.known(x) is None:
-                sources.add(x)
-                pending += filter(None, node.inputs) if (node := x.producer()) else ()
-        if fresh := {x for x in sources if x.is_graph_input()} - self._learned.read:
-            raise _ElementsNeeded(fresh)
-        raise Unfit("sizes that depend on computed values")
-
-    def _take(
-        self,
-        position: int,
-        value: Value,
-        ranges: Sequence[tuple[int, int | None]],
-        named: dict[str, Size],
-    ) -> None:
+    def _input_shape(self, position: int, value: Value, ranges: _AxisRanges) -> Shape:
+        """A flexible axis becomes a symbol, whose range the schedule assumes."""
         if value.shape is None:
             raise Unfit("an input of unknown rank")
         s, shape = self.schedule, list[Size]()
         for axis, dim in enumerate(value.dims):
-            actual = sizes.atom("size", position, axis, 0, 2**63, _TYPICAL_AXIS)
+            actual = sizes.atom(Formula.AXIS, position, axis, 0, 2**63, _TYPICAL_AXIS)
             if isinstance(dim, int):
                 s.assume(sizes.equal(actual, dim))
                 shape.append(dim)
@@ -149,32 +128,21 @@ class Translation:
             low, high = ranges[axis] if ranges else (1, None)
             low, high = max(low, 1), min(high or _LARGEST_AXIS, _LARGEST_AXIS)
             s.assume(sizes.at_most(low, actual) * sizes.at_most(actual, high))
-            symbol = sizes.atom(
-                "size", position, axis, low, high, min(max(_TYPICAL_AXIS, low), high)
-            )
-            if named.setdefault(dim, symbol) != symbol:
-                s.assume(sizes.equal(named[dim], symbol))
-            s.symbols.add(named[dim])
-            shape.append(self._learned.equal.get(named[dim], named[dim]))
-        buffer = Buffer(value.element, sizes.count(shape), "input", position)
-        self.inputs.append(Tensor.over(buffer, tuple(shape)))
-        self._tensors[value] = self.inputs[-1]
-        small = value.size is not None and value.size <= shape_math.MOST_ELEMENTS
-        if value in self._learned.read and small and value.element.kind == "i":
-            limits = np.iinfo(value.element)
-            elements = [
-                sizes.atom("element", position, i, limits.min, limits.max, 1)
-                for i in range(value.size or 0)
-            ]
-            self._known[value] = np.array(elements, object).reshape(value.static_shape or ())
+            typical = min(max(_TYPICAL_AXIS, low), high)
+            own = sizes.atom(Formula.AXIS, position, axis, low, high, typical)
+            symbol = self._symbols.setdefault(dim, own)
+            s.assume(sizes.equal(symbol, own))
+            s.symbols.add(symbol)
+            shape.append(self._learned.equal.get(symbol, symbol))
+        return tuple(shape)
 
     def _translate(self, source: ir.Node) -> None:
-        node = Node(source, self)
-        for value in filter(None, source.inputs):
-            if source.op_type != "Cast":  # narrow types are only ever passed through
+        node = Node(source, self._values)
+        if source.op_type != "Cast":  # narrow types are only ever passed through
+            for value in filter(None, source.inputs):
                 _checked(value)
         if (known := shape_math.evaluate(node)) is not None:
-            self._known[source.outputs[0]] = known
+            self._values.known_elements[source.outputs[0]] = known
             return
         found = TRANSLATIONS[source.op_type](self.schedule, node)
         results = found if isinstance(found, list) else [found]
@@ -182,26 +150,16 @@ class Translation:
             if value.uses() or value.is_graph_output():
                 raise Unfit(f"the further results of {source.op_type}")
         for value, x in zip(source.outputs, results, strict=False):
-            readers = {use.node for use in value.uses() if use.node.op_type != "Shape"}
-            shared = len(readers) + value.is_graph_output() > 1
-            # Work on a product is best done with it, which a cut or a join may make impossible.
-            fusable = any(view.buffer in self.schedule.products for view in x.views)
-            moves_on = any(reader.op_type not in FUNCTIONS for reader in readers)
-            if shared or (fusable and moves_on) or len(x.nodes) > _MOST_NODES:
-                x = self.schedule.settled(x)
-            self._tensors[value] = x
+            stays_lazy = self._may_stay_lazy(value, x)
+            self._values.tensors[value] = x if stays_lazy else self.schedule.reusable(x)
 
-    def _spelled_out(self, known: Array, value: Value) -> Tensor:
-        dtype = value.element
-        shape: Shape = known.shape
-        if len(set(known.flat)) == 1:
-            return Tensor(shape, number(known.flat[0], dtype))
-        if all(isinstance(x, int) for x in known.flat):
-            return Tensor.of(known.astype(dtype))
-        flat = Tensor.empty((known.size,), dtype)
-        for i, size in enumerate(known.flat):
-            self.schedule.write(flat.sliced(0, i, 1), Tensor((1,), number(size, dtype)))
-        return self.schedule.reshape(flat, shape)
+    def _may_stay_lazy(self, value: ir.Value, x: Tensor) -> bool:
+        readers = {use.node for use in value.uses() if use.node.op_type != "Shape"}
+        if len(readers) + value.is_graph_output() > 1 or len(x.nodes) > _MOST_NODES:
+            return False
+        # Work after a GEMM is best done in its epilogue, which a cut or a join may rule out.
+        follows_gemm = any(view.buffer in self.schedule.epilogue_results for view in x.views)
+        return not follows_gemm or all(reader.op_type in ONNX_FUNCTIONS for reader in readers)
 
 
 def _checked(value: ir.Value) -> Value:

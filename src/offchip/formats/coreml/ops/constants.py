@@ -1,18 +1,17 @@
 """Constants, plain and compressed. Each stays a lazy weight, rounded to its declared type."""
 
-from collections.abc import Callable
-from typing import TypeVar
+import math
+from dataclasses import replace
 
 import numpy as np
 
-from offchip.formats.coreml.mil.program import DTYPES
+from offchip.formats.coreml.mil.program import DTYPES, SUB_BYTE_BITS
 from offchip.formats.coreml.mil.tensors import fixed_shape, from_bytes
 from offchip.formats.coreml.ops.registry import Call, Ints, lowering
 from offchip.graph.builder import Builder
-from offchip.graph.weight import Coded, Weight
+from offchip.graph.compression import Compressed, Reader
+from offchip.graph.weight import Weight
 from offchip.spec import Array
-
-_T = TypeVar("_T")
 
 
 @lowering("const")
@@ -29,25 +28,22 @@ def constexpr_cast(g: Builder, call: Call, source_val: Weight, output_dtype: str
 def affine_dequantize(
     g: Builder, call: Call, quantized_data: Weight, zero_point: Weight, scale: Weight, axis: int
 ) -> Weight:
-    shape = [1] * len(quantized_data.dims)
-    shape[axis] = -1
+    def along_axis(x: Weight) -> Weight:
+        shape = [1] * len(quantized_data.dims)
+        shape[axis] = x.size
+        return Weight(lambda: x.stored().reshape(shape), tuple(shape), x.stored_dtype)
 
-    def parts() -> tuple[Array, Array, Array]:
-        factor, offset = (w.stored().reshape(shape) for w in (scale, zero_point))
-        return quantized_data.stored(), factor, offset
-
-    return _decoded(call, lambda: _shifted_and_scaled(*parts()), code=lambda: _scaled(*parts()))
+    bits = 8 * quantized_data.stored_dtype.itemsize
+    return _dequantised(call, quantized_data, bits, along_axis(scale), along_axis(zero_point))
 
 
 @lowering("constexpr_blockwise_shift_scale")
 def blockwise_shift_scale(
     g: Builder, call: Call, data: Weight, scale: Weight, offset: Weight | None = None
 ) -> Weight:
-    def parts() -> tuple[Array, Array, Array | None]:
-        return data.stored(), scale.stored(), _stored(offset)
-
-    code = (lambda: _scaled(*parts())) if data.stored_dtype.kind in "iu" else None
-    return _decoded(call, lambda: _shifted_and_scaled(*parts()), code=code)
+    declared = call.operand("data").dtype if "data" in call.operation.arguments else ""
+    bits = SUB_BYTE_BITS.get(declared, 8 * data.stored_dtype.itemsize)
+    return _dequantised(call, data, bits, scale, offset)
 
 
 @lowering("constexpr_lut_to_dense", since=16)
@@ -55,24 +51,23 @@ def packed_lut_to_dense(
     g: Builder, call: Call, indices: Weight, lut: Weight, shape: Ints
 ) -> Weight:
     bits = max(lut.size.bit_length() - 1, 1)
-    return _decoded(
-        call,
-        lambda: lut.stored()[_unpacked(indices, bits, shape)],
-        code=lambda: _palette(_unpacked(indices, bits, shape), lut.stored(), [1] * len(shape)),
-    )
+
+    def codes() -> Array:
+        return _unpacked(indices, bits, shape)
+
+    palette = _palette(call, codes, tuple(shape), lut, (1,) * len(shape))
+    return _decoded(call, lambda: lut.stored()[codes()], compressed=palette)
 
 
 @lowering("constexpr_lut_to_dense", since=18)
 def lut_to_dense(
     g: Builder, call: Call, indices: Weight, lut: Weight, vector_axis: int | None = None
 ) -> Weight:
-    def code() -> Coded:
-        return _palette(indices.stored(), lut.stored(), lut.dims[:-2])
-
+    palette = None
+    if lut.dims[-1:] == (1,):  # its entries are numbers, not vectors
+        palette = _palette(call, indices.stored, indices.dims, lut, lut.dims[:-2])
     return _decoded(
-        call,
-        lambda: _looked_up(indices.stored(), lut.stored(), vector_axis),
-        code=code if lut.dims[-1:] == (1,) else None,
+        call, lambda: _looked_up(indices.stored(), lut.stored(), vector_axis), compressed=palette
     )
 
 
@@ -125,16 +120,21 @@ def lut_to_sparse(
 
 
 def _decoded(
-    call: Call,
-    decode: Callable[[], Array],
-    index: int = 0,
-    code: Callable[[], Coded] | None = None,
+    call: Call, decode: Reader, index: int = 0, compressed: Compressed | None = None
 ) -> Weight:
-    """`code` gives the compressed form, for an engine that can work from that."""
     declared = call.declared(index)
     shape, dtype = fixed_shape(declared), DTYPES[declared.dtype]
+    values = _reporting(call, lambda: decode().astype(dtype, copy=False).reshape(shape))
+    if compressed is None or dtype.kind != "f" or compressed.shape != shape:
+        return Weight(values, shape, dtype)
+    codes = _reporting(call, lambda: _codes_in_range(compressed))
+    return Weight(values, shape, dtype, compressed=replace(compressed, codes=codes))
 
-    def checked(read: Callable[[], _T]) -> _T:
+
+def _reporting(call: Call, read: Reader) -> Reader:
+    """A weight is read long after its op was lowered, and a fault must still name the op."""
+
+    def checked() -> Array:
         try:
             with np.errstate(all="ignore"):
                 return read()
@@ -142,34 +142,76 @@ def _decoded(
             cause = f"its operands do not fit together: {error}."
             raise call.scope.fault(call.operation, cause) from error
 
-    def values() -> Array:
-        return checked(lambda: decode().astype(dtype, copy=False).reshape(shape))
-
-    def coded() -> Coded:
-        assert code is not None
-        return checked(lambda: code().moved(lambda part: part.reshape(shape)))
-
-    return Weight(values, shape, dtype, coded=coded if code and dtype.kind == "f" else None)
+    return checked
 
 
-def _scaled(data: Array, scale: Array, offset: Array | None) -> Coded:
-    shifts = None if offset is None or not offset.any() else _spread(offset, data)
-    return Coded(data, _spread(scale, data), shifts)
+def _codes_in_range(compressed: Compressed) -> Array:
+    codes, (lowest, highest) = compressed.codes(), compressed.code_range
+    if not lowest <= codes.min() <= codes.max() <= highest:
+        raise ValueError(f"a code is not between {lowest} and {highest}")
+    return codes.astype(compressed.code_dtype, copy=False)
 
 
-def _palette(indices: Array, lut: Array, counts: Ints) -> Coded:
-    """`lut` has a table for each of `counts` blocks."""
-    tables = lut.reshape(*counts, -1)
-    if indices.size and not 0 <= indices.min() <= indices.max() < tables.shape[-1]:
-        raise ValueError("an index is past the end of the table")
-    starts = np.arange(0, lut.size, tables.shape[-1], dtype=np.int32).reshape(counts)
-    return Coded(indices, None, _spread(starts, indices), lut.ravel())
+def _dequantised(
+    call: Call, data: Weight, bits: int, scale: Weight, offset: Weight | None
+) -> Weight:
+    def decode() -> Array:
+        return _shifted_and_scaled(data.stored(), scale.stored(), _stored(offset))
+
+    parts = [scale] if offset is None else [scale, offset]
+    if data.stored_dtype.kind not in "iu" or bits > 16:
+        return _decoded(call, decode)
+    if not all(_divides(x.dims, data.dims) for x in parts):
+        return _decoded(call, decode)
+    grid = tuple(map(math.lcm, *(x.dims for x in parts)))
+
+    def on_grid(x: Weight) -> Reader:
+        """The scale may be one number where the offset is not, or the other way round."""
+
+        def read() -> Array:
+            each = x.stored()
+            for axis, count in enumerate(grid):
+                each = each.repeat(count // each.shape[axis], axis)
+            return each
+
+        return x.stored if x.dims == grid else read
+
+    compressed = Compressed(
+        data.dims,
+        _block(data.dims, grid),
+        bits,
+        signed=data.stored_dtype.kind == "i",
+        codes=data.stored,
+        scale=on_grid(scale),
+        offset=None if offset is None else on_grid(offset),
+    )
+    return _decoded(call, decode, compressed=compressed)
 
 
-def _spread(each: Array, data: Array) -> Array:
-    """From a value for each block of `data`, one for each element."""
-    blocks = _in_blocks(data, each.shape).shape
-    return np.broadcast_to(_in_blocks(each, each.shape), blocks).reshape(data.shape)
+def _palette(
+    call: Call, codes: Reader, shape: tuple[int, ...], lut: Weight, grid: tuple[int, ...]
+) -> Compressed | None:
+    """`lut` has a table for each box of `grid`."""
+    if not _divides(grid, shape):
+        return None
+    entries = lut.size // math.prod(grid)
+    bits = entries.bit_length() - 1
+    if not 1 <= bits <= 8 or entries != 2**bits:
+        return None
+    table = _reporting(call, lambda: lut.stored().astype(call.dtype).reshape(*grid, entries))
+    return Compressed(shape, _block(shape, grid), bits, signed=False, codes=codes, table=table)
+
+
+def _divides(grid: Ints, shape: Ints) -> bool:
+    """Whether `grid` cuts `shape` into equal boxes, none of them empty."""
+    if not 0 < len(grid) == len(shape):
+        return False
+    pairs = zip(grid, shape, strict=True)
+    return all(0 < count <= size and size % count == 0 for count, size in pairs)
+
+
+def _block(shape: Ints, grid: Ints) -> tuple[int, ...]:
+    return tuple(size // count for size, count in zip(shape, grid, strict=True))
 
 
 def _stored(weight: Weight | None) -> Array | None:

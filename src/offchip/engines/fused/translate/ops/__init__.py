@@ -1,14 +1,15 @@
 """What each ONNX op becomes: views, expressions and steps. A file holds one family."""
 
 from offchip.engines.fused.translate.ops import (  # noqa: F401
+    convolutions,
     indexing,
+    matmul,
     movement,
     pointwise,
-    products,
+    pooling,
     reductions,
     resizing,
-    windows,
 )
-from offchip.engines.fused.translate.ops.registry import TRANSLATIONS, Node
+from offchip.engines.fused.translate.ops.registry import TRANSLATIONS
 
-__all__ = ["TRANSLATIONS", "Node"]
+__all__ = ["TRANSLATIONS"]

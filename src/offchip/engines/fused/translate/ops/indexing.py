@@ -3,33 +3,52 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from offchip.engines.fused.schedule.steps import Schedule
-from offchip.engines.fused.schedule.tensors import Expr, Tensor, View, load, rewritten
-from offchip.engines.fused.translate.ops.registry import Node, axis_of, translates
+from offchip.engines.fused.schedule.builder import Schedule
+from offchip.engines.fused.schedule.ops import Op
+from offchip.engines.fused.schedule.tensors import Axis, Expr, Tensor, View, load, map_nodes
+from offchip.engines.fused.translate.node import Node, axis_of
+from offchip.engines.fused.translate.ops.registry import translates
+from offchip.engines.fused.weights.constants import decoded_lazily
+from offchip.engines.fused.weights.stored import StoredWeight
 from offchip.graph.sizes import Shape, Size, at_most
 
 _OUT_OF_RANGE = "an index is out of range"
-_COMBINED = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
+_COMBINED = {"add": Op.ADD, "mul": Op.MUL, "max": Op.MAX, "min": Op.MIN}
 
 
 @translates("Gather")
 def gather(s: Schedule, node: Node) -> Tensor:
-    x, indices = node.tensors
-    picked = taken(s, x, indices, axis_of(node.get("axis", 0), x.rank))
-    return s.computed(picked, range(picked.rank))
+    indices, axis = node[1], axis_of(node.get("axis", 0), len(node.shape(0)))
+    if (table := node.stored(0)) and (rows := _from_codes(s, table, indices, axis)):
+        return rows
+    picked = taken(s, node[0], indices, axis)
+    return s.materialise(picked, range(picked.rank))
+
+
+def _from_codes(s: Schedule, table: StoredWeight, indices: Tensor, axis: int) -> Tensor | None:
+    """Gather from a compressed table, and decode only what is gathered."""
+    if table.compressed is None:
+        return None
+    shape = (*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])
+    *outer, length = table.shape
+    block = table.compressed.block[-1]
+    if axis < len(outer) and 1 < block < length and length % block == 0:
+        table = table.reshaped((*outer, length // block, block))  # so that views can repeat scales
+    picked = decoded_lazily(table, lambda part: taken(s, part, indices, axis))
+    return picked and s.reshape(s.materialise(picked, range(picked.rank)), shape)
 
 
 @translates("GatherElements")
 def gather_elements(s: Schedule, node: Node) -> Tensor:
     x, indices = node.tensors
-    return s.computed(_by_elements(s, x, indices, node.get("axis", 0)))
+    return s.materialise(_by_elements(s, x, indices, node.get("axis", 0)))
 
 
 @translates("GatherND")
 def gather_nd(s: Schedule, node: Node) -> Tensor:
     x, indices = node.tensors
     picked = _by_tuples(s, x, indices, node.get("batch_dims", 0))
-    return s.computed(picked, range(picked.rank))
+    return s.materialise(picked, range(picked.rank))
 
 
 @translates("ScatterElements", "ScatterND")
@@ -39,9 +58,9 @@ def scatter(s: Schedule, node: Node) -> Tensor:
     Steps of their own report bad indices, so that they can run before anything is changed.
     """
     x, indices, updates = node.tensors
-    updates = s.settled(updates)
-    result = s.computed(x)
-    if node.op == "ScatterND":
+    updates = s.reusable(updates)
+    result = s.materialise(x)
+    if node.op_type == "ScatterND":
         old = _by_tuples(s, result, indices, 0)
     else:
         old = _by_elements(s, result, indices, node.get("axis", 0))
@@ -49,13 +68,13 @@ def scatter(s: Schedule, node: Node) -> Tensor:
         s.same(a, b)
     assert old.expr.view
     checked = [
-        s.settled(Tensor(old.shape, _checked(index, size, len(old.shape), old.expr.fault))).expr
-        for index, (size, _) in zip(old.expr.args, old.expr.view.picks, strict=True)
+        s.reusable(Tensor(old.shape, _checked_index(index, size, old.rank, old.expr.fault))).expr
+        for index, (size, _) in zip(old.expr.args, old.expr.view.indexed, strict=True)
     ]
     old = Tensor(old.shape, load(old.expr.view, checked))
     combine = _COMBINED.get(node.get("reduction", "none"))
-    new = old.expr.call(combine, updates.expr) if combine else updates.expr
-    s.add(old.shape, replace(old.expr, op="store", args=(new, *old.expr.args)))
+    new = old.expr.apply(combine, updates.expr) if combine else updates.expr
+    s.add(old.shape, replace(old.expr, op=Op.STORE, args=(new, *old.expr.args)))
     return result
 
 
@@ -65,8 +84,9 @@ def taken(s: Schedule, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return _picked(s, x, shape, follows, {axis: _placed(s, indices, shape, axis)})
 
 
-def _checked(index: Expr, size: Size, rank: int, fault: int) -> Expr:
-    return load(View(None, 0, (0,) * rank, picks=((size, 1),)), [index], fault)
+def _checked_index(index: Expr, size: Size, rank: int, fault: int) -> Expr:
+    """The index counted from the start. Loading from a view without a buffer gives just that."""
+    return load(View(None, 0, (0,) * rank, indexed=((size, 1),)), [index], fault)
 
 
 def _by_elements(s: Schedule, x: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -94,17 +114,16 @@ def _by_tuples(s: Schedule, x: Tensor, indices: Tensor, batch: int) -> Tensor:
 def _placed(s: Schedule, indices: Tensor, shape: Shape, first: int) -> Expr:
     """The indices, spread over `shape` with their own axes starting at `first`."""
     own = range(first, first + indices.rank)
-    return indices.reindexed(
-        [(n, a - first if a in own else None, 1) for a, n in enumerate(shape)]
-    ).expr
+    axes = [Axis(size, axis - first if axis in own else None) for axis, size in enumerate(shape)]
+    return indices.reindexed(axes).expr
 
 
 def _picked(
     s: Schedule, x: Tensor, shape: Shape, follows: Sequence[int | None], picks: dict[int, Expr]
 ) -> Tensor:
     """Each new axis follows an axis of `x`, or none. `picks` indexes the others."""
-    if not x.views or any(view.picks or not view.buffer for view in x.views):
-        x = s.computed(x)
+    if not x.views or any(view.indexed or not view.buffer for view in x.views):
+        x = s.materialise(x)
     for axis in picks:
         s.assume(at_most(1, x.shape[axis]))
     fault = s.fault(_OUT_OF_RANGE)
@@ -114,6 +133,8 @@ def _picked(
             return leaf
         strides: list[Size] = [0 if a is None else view.strides[a] for a in follows]
         indexed = tuple((x.shape[axis], view.strides[axis]) for axis in picks)
-        return load(replace(view, strides=tuple(strides), picks=indexed), [*picks.values()], fault)
+        return load(
+            replace(view, strides=tuple(strides), indexed=indexed), [*picks.values()], fault
+        )
 
-    return Tensor(shape, rewritten([x.expr], pick)[0])
+    return Tensor(shape, map_nodes([x.expr], pick)[0])

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from offchip.engines.fused.schedule.steps import Schedule, Unfit
-from offchip.engines.fused.schedule.tensors import INT64, Expr, Tensor, View, load, number
-from offchip.engines.fused.translate.ops.registry import Node, axis_of, translates
+from offchip.engines.fused.schedule.builder import Schedule, Unfit
+from offchip.engines.fused.schedule.ops import Op
+from offchip.engines.fused.schedule.tensors import BOOL, INT64, Axis, Tensor, number, position
+from offchip.engines.fused.translate.node import Node, axis_of
+from offchip.engines.fused.translate.ops.registry import translates
+from offchip.engines.fused.translate.padding import padded
 from offchip.graph import sizes
-from offchip.graph.sizes import Size, at_most, count, maximum, minimum, nominal, select
+from offchip.graph.sizes import Shape, Size, at_most, count, maximum, minimum, nominal, select
 
 
 @translates("Identity", "Shape", "Size")  # the last two never get past `shape_math`
@@ -31,7 +32,8 @@ def reshape(s: Schedule, node: Node) -> Tensor:
             s.assume(at_most(0 if node.get("allowzero") else 1, size))
     if -1 in shape:
         rest = count(size for size in shape if size != -1)
-        s.assume(at_most(1, rest) * (shape.count(-1) == 1))
+        s.assume(int(shape.count(-1) == 1))
+        s.assume(at_most(1, rest))
         shape[shape.index(-1)] = sizes.floor_divide(x.size, rest)
     return s.reshape(x, tuple(shape))
 
@@ -66,13 +68,15 @@ def unsqueeze(s: Schedule, node: Node) -> Tensor:
 
 @translates("Expand")
 def expand(s: Schedule, node: Node) -> Tensor:
-    return s.broadcast(node[0], _filled(s, node.sizes(1), number(0, INT64)))[0]
+    template = Tensor(_as_shape(s, node.sizes(1)), number(0, INT64))
+    return s.broadcast(node[0], template)[0]
 
 
 @translates("ConstantOfShape")
 def constant_of_shape(s: Schedule, node: Node) -> Tensor:
     value = node.get("value")
-    return _filled(s, node.sizes(0), number(value.numpy().item() if value else 0.0, node.dtype))
+    fill = value.numpy().item() if value else 0.0
+    return Tensor(_as_shape(s, node.sizes(0)), number(fill, node.dtype))
 
 
 @translates("Range")
@@ -81,26 +85,32 @@ def arange(s: Schedule, node: Node) -> Tensor:
         raise Unfit("a flexible range of floats")
     (start,), (end,), (step,) = node.sizes(0), node.sizes(1), node.numbers(2)
     s.require(int(step != 0), "the step is zero")
-    return Tensor((_steps(start, end, step),), load(View(None, start, (step,))).cast(node.dtype))
+    return Tensor((_steps(start, end, step),), position((step,), start).cast(node.dtype))
 
 
 @translates("Tile")
 def tile(s: Schedule, node: Node) -> Tensor:
-    x, repeats = s.settled(node[0]), _filled(s, node.sizes(1), number(0, INT64)).shape
-    pairs = list(zip(repeats, x.shape, strict=True))
-    axes = [new for a, (r, n) in enumerate(pairs) for new in ((r, None, 1), (n, a, 1))]
-    return s.reshape(x.reindexed(axes), tuple(r * n for r, n in pairs))
+    x, repeats = s.reusable(node[0]), _as_shape(s, node.sizes(1))
+    axes, shape = [], []
+    for axis, (times, size) in enumerate(zip(repeats, x.shape, strict=True)):
+        axes += [Axis(times, None), Axis(size, axis)]
+        shape.append(times * size)
+    return s.reshape(x.reindexed(axes), tuple(shape))
 
 
 @translates("Slice")
 def cut(s: Schedule, node: Node) -> Tensor:
     x, starts, ends = node[0], node.sizes(1), node.sizes(2)
-    axes, steps = node.numbers(3) or range(len(starts)), node.numbers(4) or [1] * len(starts)
+    axes = node.numbers(3) or range(len(starts))
+    steps = node.numbers(4) or [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         axis = axis_of(axis, x.rank)
-        size, back = x.shape[axis], int(step < 0)
+        size = x.shape[axis]
         s.require(int(step != 0), "a step is zero")
-        start, end = _clamped(start, size, 0, size - back), _clamped(end, size, -back, size - back)
+        if step > 0:
+            start, end = _clamped(start, size, 0, size), _clamped(end, size, 0, size)
+        else:
+            start, end = _clamped(start, size, 0, size - 1), _clamped(end, size, -1, size - 1)
         x = x.sliced(axis, start, _steps(start, end, step), step)
     return x
 
@@ -110,8 +120,9 @@ def split(s: Schedule, node: Node) -> list[Tensor]:
     x, pieces = node[0], len(node.source.outputs)
     axis = axis_of(node.get("axis", 0), x.rank)
     each = sizes.ceil_divide(x.shape[axis], pieces)
-    lengths = node.sizes(1) or [*[each] * (pieces - 1), x.shape[axis] - each * (pieces - 1)]
-    s.same(x.shape[axis], sum(_filled(s, lengths, x.expr).shape))
+    evenly = [*[each] * (pieces - 1), x.shape[axis] - each * (pieces - 1)]
+    lengths = _as_shape(s, node.sizes(1) or evenly)
+    s.same(x.shape[axis], sum(lengths))
     return [x.sliced(axis, sum(lengths[:i]), length) for i, length in enumerate(lengths)]
 
 
@@ -140,52 +151,23 @@ def pad(s: Schedule, node: Node) -> Tensor:
     x, given, mode = node[0], node.sizes(1), node.get("mode", "constant")
     pads: list[tuple[Size, Size]] = [(0, 0)] * x.rank
     for i, axis in enumerate(node.numbers(3) or range(x.rank)):
-        axis, before, after = axis_of(axis, x.rank), given[i], given[i + len(given) // 2]
+        axis = axis_of(axis, x.rank)
+        before, after = given[i], given[i + len(given) // 2]
         if isinstance(before, int) and isinstance(after, int) and min(before, after) < 0:
-            left = x.shape[axis] + min(before, 0) + min(after, 0)
-            s.assume(at_most(0, left))
-            x, before, after = x.sliced(axis, max(-before, 0), left), max(before, 0), max(after, 0)
+            kept = x.shape[axis] + min(before, 0) + min(after, 0)  # a negative pad cuts
+            s.assume(at_most(0, kept))
+            x = x.sliced(axis, max(-before, 0), kept)
+            before, after = max(before, 0), max(after, 0)
         pads[axis] = before, after
     if mode != "constant":
         return padded(s, x, pads, mode)
     return padded(s, x, pads, s.reshape(node[2], ()) if node.has(2) else 0)
 
 
-def padded(
-    s: Schedule,
-    x: Tensor,
-    pads: Sequence[tuple[Size, Size]],
-    fill: Tensor | float | str,
-    order: Sequence[int] | None = None,
-) -> Tensor:
-    """`x` in a larger buffer. `fill` is a value, or one of ONNX's modes."""
-    if all(pair == (0, 0) for pair in pads):
-        return x
-    shape = tuple(before + n + after for (before, after), n in zip(pads, x.shape, strict=True))
-    boxes = [Tensor.empty(shape, x.dtype, order or x.order)]  # each is cut along one more axis
-    for axis, (before, after) in enumerate(pads):
-        s.assume(at_most(0, before) * at_most(0, after))
-        boxes.append(boxes[-1].sliced(axis, before, x.shape[axis]))
-    s.write(boxes[-1], x)
-    for axis, (before, after) in reversed(list(enumerate(pads))):
-        inner, size = boxes[axis + 1], x.shape[axis]
-        for start, width, at_end in ((0, before, 0), (before + size, after, 1)):
-            border = boxes[axis].sliced(axis, start, width)
-            if width == 0:
-                continue
-            if isinstance(fill, str):
-                s.write(border, _mirrored(s, inner, axis, width, at_end, fill))
-            elif isinstance(fill, Tensor):
-                s.write(border, fill.expanded(border.shape))
-            else:
-                s.write(border, Tensor(border.shape, number(fill, x.dtype)))
-    return boxes[0]
-
-
 @translates("DepthToSpace", "SpaceToDepth")
 def shuffle(s: Schedule, node: Node) -> Tensor:
     (n, c, h, w), k = node[0].shape, node.get("blocksize")
-    if node.op == "SpaceToDepth":
+    if node.op_type == "SpaceToDepth":
         h, w = sizes.floor_divide(h, k), sizes.floor_divide(w, k)
         blocks = s.reshape(node[0], (n, c, h, k, w, k)).permuted([0, 3, 5, 1, 2, 4])
         return s.reshape(blocks, (n, c * k * k, h, w))
@@ -200,30 +182,17 @@ def shuffle(s: Schedule, node: Node) -> Tensor:
 @translates("Trilu")
 def triangle(s: Schedule, node: Node) -> Tensor:
     x, (diagonal,) = node[0], node.sizes(1) or [0]
+    # How far an element is from the diagonal, on the side that is kept.
     sign = 1 if node.get("upper", 1) else -1
-    inside = load(View(None, -sign * diagonal, (*[0] * (x.rank - 2), -sign, sign)))
-    kept = inside.call("GreaterOrEqual", 0, dtype=np.dtype(bool))
-    return Tensor(x.shape, Expr("Where", x.dtype, (kept, x.expr, number(0, x.dtype))))
+    distance = position((*[0] * (x.rank - 2), -sign, sign), -sign * diagonal)
+    is_kept = distance.apply(Op.GREATER_OR_EQUAL, 0, dtype=BOOL)
+    return x.map(lambda value: is_kept.select(value, number(0, x.dtype)))
 
 
-def _mirrored(s: Schedule, x: Tensor, axis: int, width: Size, at_end: int, mode: str) -> Tensor:
-    """The elements of `x` that fill a border."""
-    size = x.shape[axis]
-    first, step, least = {
-        "edge": (at_end * (size - 1), 0, 1),
-        "reflect": (size - 2 if at_end else width, -1, width + 1),
-        "wrap": (0 if at_end else size - width, 1, width),
-    }[mode]
-    if mode == "wrap":  # it may go round more than once
-        s.assume(at_most(least, size))
-    s.require(at_most(least, size), "an axis of size {} is too short to pad by {}", size, width)
-    return x.sliced(axis, first, width, step)
-
-
-def _filled(s: Schedule, shape: Sequence[Size], value: Expr) -> Tensor:
+def _as_shape(s: Schedule, shape: Sequence[Size]) -> Shape:
     for size in shape:
         s.require(at_most(0, size), "a size is {}", size)
-    return Tensor(tuple(shape), value)
+    return tuple(shape)
 
 
 def _clamped(index: Size, size: Size, low: Size, high: Size) -> Size:
@@ -232,4 +201,6 @@ def _clamped(index: Size, size: Size, low: Size, high: Size) -> Size:
 
 
 def _steps(start: Size, end: Size, step: int) -> Size:
-    return sizes.ceil_divide(maximum(end - start if step > 0 else start - end, 0), abs(step))
+    """The length of range(start, end, step)."""
+    distance = end - start if step > 0 else start - end
+    return sizes.ceil_divide(maximum(distance, 0), abs(step))

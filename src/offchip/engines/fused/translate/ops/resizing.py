@@ -2,10 +2,20 @@
 
 from collections.abc import Callable
 
-from offchip.engines.fused.schedule.steps import Schedule, Unfit
-from offchip.engines.fused.schedule.tensors import FLOAT, INT64, Expr, Tensor, View, load, number
+from offchip.engines.fused.schedule.builder import Schedule, Unfit
+from offchip.engines.fused.schedule.ops import Op
+from offchip.engines.fused.schedule.tensors import (
+    FLOAT,
+    INT64,
+    Axis,
+    Expr,
+    Tensor,
+    number,
+    position,
+)
+from offchip.engines.fused.translate.node import Node
 from offchip.engines.fused.translate.ops.indexing import taken
-from offchip.engines.fused.translate.ops.registry import Node, translates
+from offchip.engines.fused.translate.ops.registry import translates
 from offchip.graph.sizes import Size, at_most, maximum
 
 _REPEATING = {("asymmetric", "floor"), ("half_pixel", "round_prefer_floor")}
@@ -30,34 +40,38 @@ _POSITIONS: dict[str, Callable[[Expr, Size, Size], Expr]] = {
 
 @translates("Resize")
 def resize(s: Schedule, node: Node) -> Tensor:
-    x, mode = s.settled(node[0]), node.get("mode", "nearest")
+    x, mode = s.reusable(node[0]), node.get("mode", "nearest")
     rule = node.get("coordinate_transformation_mode", "half_pixel")
-    plain = not (node.get("axes") or node.get("antialias") or node.get("keep_aspect_ratio_policy"))
-    if plain and mode == "linear" and rule in _POSITIONS and node.has(3) and x.dtype == FLOAT:
+    if node.get("axes") or node.get("antialias") or node.get("keep_aspect_ratio_policy"):
+        raise Unfit("this kind of resizing")
+    if mode == "linear" and rule in _POSITIONS and node.has(3) and x.dtype == FLOAT:
         for axis, size in reversed(list(enumerate(node.sizes(3)))):
             if size != x.shape[axis]:
-                x = s.computed(_interpolated(s, x, axis, size, rule), x.order)
+                x = s.materialise(_interpolated(s, x, axis, size, rule), x.order)
         return x
     scales = node.weight(2) if node.has(2) else None
-    repeats = (
-        mode == "nearest" and (rule, node.get("nearest_mode", "round_prefer_floor")) in _REPEATING
-    )
-    if not (plain and repeats and scales and scales.size) or (scales.numpy() % 1).any():
+    rounding = node.get("nearest_mode", "round_prefer_floor")
+    repeats = mode == "nearest" and (rule, rounding) in _REPEATING
+    if not (repeats and scales and scales.size) or (scales.numpy() % 1).any():
         raise Unfit("this kind of resizing")
-    pairs = list(zip(x.shape, map(int, scales.numpy()), strict=True))
-    axes = [new for a, (n, r) in enumerate(pairs) for new in ((n, a, 1), (r, None, 1))]
-    return s.reshape(x.reindexed(axes), tuple(n * r for n, r in pairs))
+    axes, shape = [], []
+    for axis, (size, times) in enumerate(zip(x.shape, map(int, scales.numpy()), strict=True)):
+        axes += [Axis(size, axis), Axis(times, None)]
+        shape.append(size * times)
+    return s.reshape(x.reindexed(axes), tuple(shape))
 
 
 def _interpolated(s: Schedule, x: Tensor, axis: int, new: Size, rule: str) -> Tensor:
     s.require(at_most(0, new), "a size is {}", new)
     old = x.shape[axis]
-    place = _POSITIONS[rule](load(View(None, 0, (1,))).cast(FLOAT), old, new)
-    place = place.call("Max", 0).call("Min", _float(old - 1))
-    below, above = (
-        taken(s, x, s.computed(Tensor((new,), place.call(op).cast(INT64))), axis)
-        for op in ("Floor", "Ceil")
-    )
-    share = Tensor((new,), place - place.call("Floor"))
+    place = _POSITIONS[rule](position((1,)).cast(FLOAT), old, new)
+    place = place.apply(Op.MAX, 0).apply(Op.MIN, _float(old - 1))
+
+    def neighbours(rounding: Op) -> Tensor:
+        indices = s.materialise(Tensor((new,), place.apply(rounding).cast(INT64)))
+        return taken(s, x, indices, axis)
+
+    below, above = neighbours(Op.FLOOR), neighbours(Op.CEIL)
+    share = Tensor((new,), place - place.apply(Op.FLOOR))
     share = s.reshape(share, (new, *[1] * (x.rank - 1 - axis)))
     return s.map(lambda a, b, t: a * (_float(1) - t) + b * t, below, above, share)

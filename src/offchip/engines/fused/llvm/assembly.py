@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -94,7 +94,7 @@ class Reg:
     def __xor__(self, other: Operand) -> Reg:
         return self.binary("xor", other)
 
-    def __lshift__(self, other: int) -> Reg:
+    def __lshift__(self, other: Reg | int) -> Reg:
         return self.binary("shl", other)
 
     def __rshift__(self, other: int) -> Reg:
@@ -146,24 +146,45 @@ class Reg:
         args = alike(self, *others)
         return self.f.call(f"llvm.{name}.{args[0].suffix}", self.kind, args[0].lanes, args)
 
+    def any(self) -> Reg:
+        """Whether any of these flags is set."""
+        if self.lanes == 1:
+            return self
+        return self.f.call(f"llvm.vector.reduce.or.{self.suffix}", "i1", 1, [self])
+
+    def reduced(self, combine: Callable[[Reg, Reg], Reg]) -> Reg:
+        """All lanes combined, each half with the other."""
+        x = self
+        while (half := x.lanes // 2) > 1:
+            x = combine(x.shuffled(range(half)), x.shuffled(range(half, 2 * half)))
+        return x if x.lanes == 1 else combine(x.lane(0), x.lane(1))
+
+    def fenced(self) -> Reg:
+        """The same int32. LLVM would reorder unrolled sums of them, and run out of registers."""
+        return self.bits_as("float").intrinsic("arithmetic.fence").bits_as("i32")
+
     @property
     def suffix(self) -> str:
         """This type in the name of an intrinsic."""
-        kind = {"ptr": "p0"}.get(self.kind, f"{'f' if self.is_float else 'i'}{BITS[self.kind]}")
+        letter = "f" if self.is_float else "i"
+        kind = "p0" if self.kind == "ptr" else f"{letter}{BITS[self.kind]}"
         return kind if self.lanes == 1 else f"v{self.lanes}{kind}"
 
     def to(self, kind: str, *, unsigned: bool = False) -> Reg:
         if kind == self.kind:
             return self
-        wider, unsigned = BITS[kind] > BITS[self.kind], unsigned or self.kind == "i1"
+        wider = BITS[kind] > BITS[self.kind]
+        unsigned = unsigned or self.kind == "i1"
         if self.is_float and kind in _FLOATS:
             op = "fpext" if wider else "fptrunc"
         elif self.is_float:
             op = "fptosi"
         elif kind in _FLOATS:
             op = "uitofp" if unsigned else "sitofp"
+        elif wider:
+            op = "zext" if unsigned else "sext"
         else:
-            op = ("zext" if unsigned else "sext") if wider else "trunc"
+            op = "trunc"
         y = self.f.emit(kind, self.lanes, f"{op} {self} to {type_name(kind, self.lanes)}")
         # Unfrozen, a float that does not fit would let LLVM drop the check of an index.
         return self.f.emit(kind, self.lanes, f"freeze {y}") if op == "fptosi" else y
@@ -173,9 +194,10 @@ class Reg:
         return self.f.emit(kind, lanes, f"bitcast {self} to {type_name(kind, lanes)}")
 
     def spread(self, lanes: int) -> Reg:
+        """This scalar in each lane of a vector."""
         if lanes == self.lanes:
             return self
-        if not self.name.startswith("%"):
+        if not self.name.startswith("%"):  # a constant
             return Reg(self.f, self.kind, lanes, f"splat ({self})")
         return Reg(self.f, self.kind, lanes, "poison").with_lane(0, self).shuffled([0] * lanes)
 
@@ -197,8 +219,9 @@ class Reg:
         if mask is None and self.lanes == 1:
             return self.f.emit(kind, lanes, f"load {type_name(kind, lanes)}, {self}, align 1")
         zero = self.f.constant(kind, 0).spread(lanes)
-        name = f"llvm.masked.{'load' if self.lanes == 1 else 'gather'}.{zero.suffix}.{self.suffix}"
-        return self.f.call(name, kind, lanes, [self, self._all(mask), zero])
+        op = "load" if self.lanes == 1 else "gather"
+        name = f"llvm.masked.{op}.{zero.suffix}.{self.suffix}"
+        return self.f.call(name, kind, lanes, [self, self._mask_or_all(mask), zero])
 
     def store(self, value: Reg, mask: Reg | None = None) -> None:
         if mask is None and self.lanes == 1:
@@ -206,17 +229,19 @@ class Reg:
         else:
             op = "store" if self.lanes == 1 else "scatter"
             name = f"llvm.masked.{op}.{value.suffix}.{self.suffix}"
-            self.f.call(name, "void", 1, [value, self, self._all(mask)])
+            self.f.call(name, "void", 1, [value, self, self._mask_or_all(mask)])
 
     def prefetch(self, *, write: bool = False, nearest: bool = True) -> None:
-        hints = [self.f.constant("i32", n) for n in (write, 3 if nearest else 2, 1)]
+        locality, is_data = 3 if nearest else 2, 1
+        hints = [self.f.constant("i32", n) for n in (write, locality, is_data)]
         self.f.call("llvm.prefetch.p0", "void", 1, [self, *hints])
 
-    def _all(self, mask: Reg | None) -> Reg:
+    def _mask_or_all(self, mask: Reg | None) -> Reg:
         return mask or self.f.constant("i1", 1).spread(self.lanes)
 
 
 def alike(*operands: Operand) -> list[Reg]:
+    """The operands with one type and one number of lanes."""
     regs = [x for x in operands if isinstance(x, Reg)]
     lanes = max(x.lanes for x in regs)
     return [(x if isinstance(x, Reg) else regs[0].like(x)).spread(lanes) for x in operands]
@@ -285,6 +310,7 @@ class Function:
 
     @contextmanager
     def at_entry(self) -> Iterator[None]:
+        """Within the block, code goes to the start of the function, and so runs once."""
         lines, self._lines = self._lines, self._entry
         yield
         self._lines = lines
@@ -304,12 +330,13 @@ class Function:
         yield after
         self.do(f"br label %{top}\n{after}:")
 
-    def leave(self, label: str, condition: Reg) -> None:
-        stay = self._label()
+    def leave(self, label: str, condition: Reg | None = None) -> None:
+        stay, condition = self._label(), condition or self.constant("i1", 1)
         self.do(f"br {condition}, label %{label}, label %{stay}\n{stay}:")
 
     @contextmanager
     def loop(self, start: Reg | int, end: Reg | int, step: Reg | int = 1) -> Iterator[Reg]:
+        """Gives the counter, which runs as in `range`."""
         counter = Variable(self.integer(start))
         with self.forever() as after:
             i = counter.get()

@@ -5,21 +5,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from offchip.engines.fused.codegen.emit import Function, Reg, Variable
 from offchip.engines.fused.codegen.pointwise import KINDS
+from offchip.engines.fused.llvm.assembly import Function, Reg, Variable
+from offchip.engines.fused.schedule.ops import Op
 from offchip.engines.fused.schedule.tensors import Expr
 
-_COMBINE: dict[str, Callable[[Reg, Reg], Reg]] = {
-    "Add": Reg.__add__,
-    "Mul": Reg.__mul__,
-    "Max": Reg.at_least,  # these two skip NaN, which saves two instructions of three
-    "Min": Reg.at_most,
+_COMBINE: dict[Op, Callable[[Reg, Reg], Reg]] = {
+    Op.ADD: Reg.__add__,
+    Op.MUL: Reg.__mul__,
+    Op.MAX: Reg.at_least,  # these two skip NaN, which saves two instructions of three
+    Op.MIN: Reg.at_most,
 }
 _RUN = 256  # terms that are summed in float32
 
 
-class Total:
-    """The result so far of a "fold" or an "across", in each lane. It takes up to `most` terms.
+class Accumulator:
+    """The result so far of a reduction, in each lane. It takes up to `most` terms.
 
     A float32 sum of a million like terms is wrong by one part in a hundred, since each addition
     rounds the same way. So a sum that may be long is moved to float64 after each run of terms.
@@ -27,15 +28,13 @@ class Total:
 
     def __init__(self, f: Function, node: Expr, lanes: int, most: float) -> None:
         self._f, self._combine = f, _COMBINE[node.detail]
-        self.sums_floats = node.detail == "Add" and node.dtype.kind == "f"
+        self.sums_floats = node.detail is Op.ADD and node.dtype.kind == "f"
         self._empty = f.constant(KINDS[node.dtype.name], _neutral(node)).spread(lanes)
         self._recent = Variable(self._empty)
         self._long = self.sums_floats and most > _RUN
         if self._long:
-            self._earlier, self._room = (
-                Variable(self._empty.to("double")),
-                Variable(f.integer(_RUN)),
-            )
+            self._earlier = Variable(self._empty.to("double"))
+            self._room = Variable(f.integer(_RUN))
 
     def include(self, term: Reg, mask: Reg | None = None) -> None:
         before = self._recent.get()
@@ -49,10 +48,7 @@ class Total:
         return self._so_far().to("float") if self._long else self._recent.get()
 
     def of_all_lanes(self) -> Reg:
-        x = self.by_lane()
-        while (half := x.lanes // 2) > 1:
-            x = self._combine(x.shuffled(range(half)), x.shuffled(range(half, 2 * half)))
-        return self._combine(x.lane(0), x.lane(1)) if half else x
+        return self.by_lane().reduced(self._combine)
 
     def _advance(self, recent: Reg) -> None:
         self._recent.set(recent)
@@ -70,4 +66,4 @@ class Total:
 def _neutral(node: Expr) -> float:
     limits = np.iinfo(node.dtype) if node.dtype.kind in "iu" else None
     low, high = (limits.min, limits.max) if limits else (-math.inf, math.inf)
-    return {"Add": 0, "Mul": 1, "Max": low, "Min": high}[node.detail]
+    return {Op.ADD: 0, Op.MUL: 1, Op.MAX: low, Op.MIN: high}[node.detail]

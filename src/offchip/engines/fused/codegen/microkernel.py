@@ -1,0 +1,81 @@
+"""The innermost loop of a GEMM: a few rows of A times one panel of B, summed in registers.
+
+A panel's elements widen as they are loaded, so weights are only ever in memory in their stored
+width.
+"""
+
+from typing import NamedTuple
+
+from offchip.engines.fused.llvm.assembly import Function, Reg, Variable
+from offchip.engines.fused.runtime.executable import LINE
+from offchip.engines.fused.targets.target import Target
+from offchip.engines.fused.weights.dots import Dot
+
+A_STEP_BYTES = 4  # of a row of A, for each step of any dot product
+_MOST_ROWS = 8  # each takes an address register
+_UNROLLED = 4
+
+
+class Microkernel(NamedTuple):
+    """`microkernel(sums, add, steps, panel, ahead, pace, *rows)`.
+
+    It writes floats to `sums`, or adds to them if `add`. With each step it prefetches `pace` more
+    bytes from `ahead`, so that the next panel is near by the time that it is needed.
+    """
+
+    target: Target
+    rows: int
+    vectors: int  # in a row of the panel
+    dot: Dot
+
+    @classmethod
+    def tallest(cls, target: Target, vectors: int, dot: Dot) -> "Microkernel":
+        """Besides the sums, registers must hold a row of the panel and two more values."""
+        rows = min((target.registers - vectors - 2) // vectors, _MOST_ROWS)
+        return cls(target, rows, vectors, dot)
+
+    @property
+    def name(self) -> str:
+        return f"microkernel_{self.rows}x{self.vectors}_{self.dot.name}"
+
+    @property
+    def step_bytes(self) -> int:
+        """Of the panel, for each step of the loop."""
+        return self.vectors * self.target.lanes * self.dot.column_bytes
+
+    def emit(self) -> Function:
+        f = Function("ptr", "i1", "i64", "ptr", "ptr", "i64", *["ptr"] * self.rows)
+        sums, add, steps, panel, ahead, pace, *rows = f.parameters
+        zero = f.constant(self.dot.accumulator, 0).spread(self.target.lanes)
+        accumulators = [[Variable(zero) for _ in range(self.vectors)] for _ in rows]
+        unrolled_steps = steps & -_UNROLLED
+        with f.loop(0, unrolled_steps, _UNROLLED) as i:
+            for line in range(0, max(_UNROLLED * self.step_bytes // 2, 1), LINE):
+                (ahead + i * pace + line).prefetch(nearest=False)
+            for j in range(_UNROLLED):
+                self._step(i + j, panel, rows, accumulators)
+        with f.loop(unrolled_steps, steps) as i:
+            self._step(i, panel, rows, accumulators)
+        self._write(sums, add, [total for row in accumulators for total in row])
+        return f
+
+    def _step(
+        self, i: Reg, panel: Reg, rows: list[Reg], accumulators: list[list[Variable]]
+    ) -> None:
+        dot, lanes = self.dot, self.target.lanes
+        offsets = range(0, self.step_bytes, lanes * dot.column_bytes)
+        columns = [dot.load(panel + (i * self.step_bytes + offset), lanes) for offset in offsets]
+        for row, totals in zip(rows, accumulators, strict=True):
+            a = (row + i * A_STEP_BYTES).load(dot.accumulator).spread(lanes)
+            for b, total in zip(columns, totals, strict=True):
+                total.set(dot.multiply_add(self.target, a, b, total.get()))
+
+    def _write(self, sums: Reg, add: Reg, accumulators: list[Variable]) -> None:
+        lanes = self.target.lanes
+        places = [sums + n * lanes * 4 for n in range(len(accumulators))]
+        results = [Variable(total.get().to("float")) for total in accumulators]
+        with sums.f.when(add):
+            for place, result in zip(places, results, strict=True):
+                result.set(result.get() + place.load("float", lanes))
+        for place, result in zip(places, results, strict=True):
+            place.store(result.get())

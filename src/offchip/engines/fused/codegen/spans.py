@@ -1,0 +1,43 @@
+"""Goes along a row a vector at a time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from offchip.engines.fused.llvm.assembly import Reg
+from offchip.graph.sizes import Size
+
+
+class Span(NamedTuple):
+    """The elements of a row that one vector holds."""
+
+    column: Reg  # of the first
+    lanes: int
+    mask: Reg | None = None  # of the lanes that are inside the row, unless all are
+    filled: int | None = None  # how many lanes the mask has, if that is fixed
+
+    def for_storing(self, value: Reg) -> tuple[Reg, Reg | None]:
+        """`value` and its mask. A masked store takes tens of cycles on AMD's AVX2."""
+        if self.filled is None:
+            return value, self.mask
+        return value.shuffled(range(self.filled)) if self.filled > 1 else value.lane(0), None
+
+
+def spans(length: Reg, lanes: int, whole: Size) -> Iterator[Span]:
+    """Runs the caller's code in a loop over full vectors, and again for a partial one.
+
+    `length` is `whole` less some multiple of `lanes`.
+    """
+    f, full = length.f, length & -lanes
+    filled = whole % lanes if isinstance(whole, int) else None
+    if not isinstance(whole, int) or whole >= lanes:
+        with f.loop(0, full, lanes) as column:
+            yield Span(column, lanes)
+    if lanes > 1 and filled != 0:
+        with f.when(full < length):
+            mask = first_lanes(f.integer(filled or length - full), lanes)
+            yield Span(full, lanes, mask, filled)
+
+
+def first_lanes(count: Reg, lanes: int) -> Reg:
+    """A mask of the first `count` lanes."""
+    return count.f.vector("i32", range(lanes)) < count.at_most(lanes).to("i32")

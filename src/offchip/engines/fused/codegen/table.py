@@ -1,0 +1,21 @@
+"""Which generator writes the kernel of a step."""
+
+from collections.abc import Callable
+
+from offchip.engines.fused.codegen.gemm import gemm_kernel
+from offchip.engines.fused.codegen.kernel import Kernel
+from offchip.engines.fused.codegen.loops import loop_kernel
+from offchip.engines.fused.codegen.rounding import rounding_kernel
+from offchip.engines.fused.primitives.gemm import Gemm
+from offchip.engines.fused.primitives.rounding import RoundRows
+from offchip.engines.fused.schedule.steps import Primitive, Step
+
+GENERATORS: dict[type[Primitive], Callable[[Kernel, Step], None]] = {
+    Gemm: gemm_kernel,
+    RoundRows: rounding_kernel,
+}
+
+
+def generate(f: Kernel, step: Step) -> None:
+    generator = GENERATORS[type(step.primitive)] if step.primitive else loop_kernel
+    generator(f, step)

@@ -1,0 +1,86 @@
+"""LLVM itself, which turns assembly into machine code and loads that."""
+
+from __future__ import annotations
+
+import threading
+from functools import cache
+from typing import Any, NamedTuple
+
+from offchip.errors import UnsupportedError
+
+_llvm_lock = threading.Lock()  # llvmlite locks each call, but its engines share state
+
+
+class Machine(NamedTuple):
+    """A processor and a system, in LLVM's terms."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, *features: str) -> bool:
+        return {f"+{name}" for name in features} <= set(self.features.split(","))
+
+
+@cache
+def host_machine() -> Machine:
+    """Raises UnsupportedError if this process may not run generated code."""
+    llvm = _llvm()
+    try:
+        llvm.check_jit_execution()
+    except OSError as error:
+        raise UnsupportedError("this system forbids the fused engine to run code.") from error
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on some ARM systems, where the name is enough
+        features = ""
+    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def assemble(source: str, machine: Machine) -> bytes:
+    """LLVM's assembly language to an object file."""
+    llvm = _llvm()
+    with _llvm_lock:
+        backend = _backend(machine)
+        module = llvm.parse_assembly(source)
+        module.triple, module.data_layout = backend.triple, str(backend.target_data)
+        module.verify()
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+        tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
+        tuning.slp_vectorization = False  # the kernels are vectorised and unrolled already
+        builder = llvm.create_pass_builder(backend, tuning)
+        builder.getModulePassManager().run(module, builder)
+        code: bytes = backend.emit_object(module)
+        return code
+
+
+class Library:
+    """An object file in executable memory, for as long as this lives."""
+
+    def __init__(self, code: bytes) -> None:
+        llvm, machine = _llvm(), host_machine()
+        with _llvm_lock:
+            self._jit = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _backend(machine))
+            self._jit.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._jit.finalize_object()
+
+    def address(self, function: str) -> int:
+        address: int = self._jit.get_function_address(function)
+        assert address, function
+        return address
+
+
+def _backend(machine: Machine) -> Any:
+    kind = _llvm().Target.from_triple(machine.triple)
+    return kind.create_target_machine(machine.cpu, machine.features, opt=2, jit=True)
+
+
+@cache
+def _llvm() -> Any:
+    try:
+        import llvmlite.binding as llvm
+    except (ImportError, OSError) as error:
+        raise UnsupportedError(f"the fused engine cannot load llvmlite: {error}.") from error
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm

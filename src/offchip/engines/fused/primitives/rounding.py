@@ -1,0 +1,66 @@
+"""Rounds the rows of a GEMM's left side to int16, and takes their outliers aside.
+
+A row has one step, and rounding adds about step² / 12 to the variance of each element. That is no
+worse than rounding to fp16 as long as the largest code stands for at most `HEADROOM` times the
+root mean square of the elements that a column of the weights really reads. A column may ignore
+just the largest ones, so those must not count. The row's limit is therefore lowered until it is
+within the headroom even without them. Elements above the limit are outliers: their code is zero,
+and they are listed, so that the GEMM can multiply them in float32.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from offchip.engines.fused.schedule.steps import Primitive
+from offchip.engines.fused.schedule.tensors import FLOAT, INT16, INT32, Buffer, DType, Tensor
+
+# Rounding x to fp16 has a variance of 0.53 * x² * 2⁻²² / 3 on average, and a step is limit * 2⁻¹⁵.
+HEADROOM = 23
+
+
+@dataclass(frozen=True)
+class RoundRows(Primitive):
+    x: Tensor  # (*rows, K), as float32 with neighbours along K side by side
+    ignored_share: float  # of the K channels, the most that any column of the weights ignores
+    codes: Tensor  # (*rows, K)
+    steps: Tensor  # (*rows,): the value of a code of one
+    outlier_counts: Tensor  # (*rows,)
+    outlier_places: Tensor  # (*rows, K): along K. Each row has as many as its count says.
+    outlier_values: Tensor
+
+    @classmethod
+    def of(cls, x: Tensor, ignored_share: float) -> RoundRows:
+        *rows, _ = x.shape
+
+        def short_lists(dtype: DType) -> Tensor:
+            """K is outermost, so the first few entries of all rows lie together."""
+            buffer = Buffer(dtype, x.size, is_cold=True)
+            return Tensor.over(buffer, x.shape, [len(rows), *range(len(rows))])
+
+        return cls(
+            x,
+            ignored_share,
+            codes=Tensor.empty(x.shape, INT16),
+            steps=Tensor.empty(tuple(rows), FLOAT),
+            outlier_counts=Tensor.empty(tuple(rows), INT32),
+            outlier_places=short_lists(INT32),
+            outlier_values=short_lists(FLOAT),
+        )
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [self.x]
+
+    @property
+    def writes(self) -> list[Tensor]:
+        outliers = [self.outlier_counts, self.outlier_places, self.outlier_values]
+        return [self.codes, self.steps, *outliers]
+
+    def describe(self, show: Callable[[Any], str]) -> list[str]:
+        return [
+            f"{show(self.codes)} = {show(self.x)} as int16, in steps of {show(self.steps)}",
+            f"{show(self.outlier_values)} = its outliers, {show(self.outlier_counts)} a row",
+        ]

@@ -1,0 +1,97 @@
+"""What a run needs for inputs of one set of sizes: arguments, memory, and the cutting of work."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from offchip.engines.fused.runtime.executable import LINE, Entry, Executable
+from offchip.spec import Array
+
+_TASK_CYCLES = 6000  # less work than this is not worth handing to another thread
+_TASKS_PER_THREAD = 16
+# Some 30 ms, so that a slice is short even if its work was much underestimated.
+_SLICE_CYCLES = 2**27
+_THREADS_COUNTED_ON = 4  # more may be busy, or may have no core
+_MOST_SLICES_IN_PLACE = 16
+_SLOT_GAP = 5 * LINE  # keeps equal places in two slots from meeting in one cache set
+
+
+class Slice(NamedTuple):
+    """The part of a run that one native call does. Python handles signals between two."""
+
+    first: int  # launch
+    end: int
+    units: range | None = None  # if it is only a part of one launch
+
+    def by_launch(self) -> list["Slice"]:
+        return [Slice(i, i + 1, self.units) for i in range(self.first, self.end)]
+
+
+class Plan:
+    def __init__(
+        self, executable: Executable, values: list[int], kernels: Array, threads: int
+    ) -> None:
+        """`values` are those of the executable's formulas, and `kernels` each launch's address."""
+        launches = executable.launches
+        self._arguments = np.array([values[r] for x in launches for r in x.arguments], np.int64)
+        self._work = [values[launch.work] for launch in launches]
+        counts = np.array([len(launch.arguments) for launch in launches], np.int64)
+        units = np.array([values[launch.units] for launch in launches], np.int64)
+        to_share = [0 if x.in_order else min(values[x.work], 2**62) for x in launches]
+        self.entries = np.zeros((len(launches), len(Entry)), np.int64)
+        self.entries[:, Entry.KERNEL] = kernels
+        first_arguments = counts.cumsum() - counts
+        self.entries[:, Entry.ARGUMENTS] = self._arguments.ctypes.data + 8 * first_arguments
+        self.entries[:, Entry.UNITS] = units
+        self.entries[:, Entry.TASKS] = np.minimum(
+            _tasks(np.array(to_share, np.int64), threads), units
+        )
+        self.is_shared = bool((self.entries[:, Entry.TASKS] > 1).any())
+
+        self._slice_cycles = _SLICE_CYCLES * min(threads, _THREADS_COUNTED_ON)
+        self.is_long = sum(self._work) > self._slice_cycles
+        # An update in place cannot be stopped half way, so a run that takes long copies instead.
+        self.may_overwrite = sum(self._work) <= self._slice_cycles * _MOST_SLICES_IN_PLACE
+
+        self.outputs = [
+            ([values[r] for r in shape], np.dtype(name)) for name, shape in executable.outputs
+        ]
+        self.scratch_bytes = _in_lines(max((values[r] for r in executable.scratch), default=0))
+        slot_bytes = (_in_lines(values[r]) + _SLOT_GAP for r in executable.slots)
+        ends = itertools.accumulate(slot_bytes, initial=threads * self.scratch_bytes)
+        *self.slot_offsets, self.arena_bytes = ends
+
+    def slices(self) -> Iterator[Slice]:
+        """The whole run, as groups of short launches and parts of long ones."""
+        first, pending = 0, 0
+        for i, work in enumerate(self._work):
+            if pending + work > self._slice_cycles:
+                yield Slice(first, i)
+                first, pending = i, 0
+            if work > self._slice_cycles:
+                yield from self._parts(i)
+                first = i + 1
+            else:
+                pending += work
+        yield Slice(first, len(self._work))
+
+    def _parts(self, launch: int) -> Iterator[Slice]:
+        units = int(self.entries[launch, Entry.UNITS])
+        at_once = max(units * self._slice_cycles // self._work[launch], 1)
+        for start in range(0, units, at_once):
+            yield Slice(launch, launch + 1, range(start, min(start + at_once, units)))
+
+
+def _tasks(work: Array, threads: int) -> Array:
+    """The same number for each thread, unless there is too little work for one each."""
+    if threads == 1:
+        return np.ones(work.shape, np.int64)
+    worthwhile = np.maximum(work // _TASK_CYCLES, 1)
+    each = np.minimum(worthwhile // threads, _TASKS_PER_THREAD)
+    return np.asarray(np.where(each > 0, each * threads, worthwhile))
+
+
+def _in_lines(size: int) -> int:
+    return -(-size // LINE) * LINE

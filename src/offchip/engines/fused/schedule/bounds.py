@@ -1,0 +1,26 @@
+"""Proves that kernels stay inside their buffers, or finds what a run must check for that."""
+
+from offchip.engines.fused.schedule.steps import Step
+from offchip.engines.fused.schedule.tensors import View
+from offchip.graph.sizes import Shape, Size, at_most, count, maximum, minimum
+
+
+def in_bounds(step: Step) -> set[Size]:
+    """Conditions under which all that a step touches lies inside its buffers."""
+    reaches = [(node.view, step.shape) for node in step.nodes if node.view]
+    if primitive := step.primitive:
+        operands = [*primitive.reads, *primitive.writes]
+        reaches += [(view, x.shape) for x in operands for view in x.views]
+    is_empty = at_most(count(step.shape), 0)
+    return {maximum(is_empty, _inside(view, shape, step.window)) for view, shape in reaches}
+
+
+def _inside(view: View, shape: Shape, window: Shape) -> Size:
+    if view.buffer is None:
+        return 1
+    low = high = view.offset
+    axes = [*zip(shape, view.strides, strict=True), *zip(window, view.window, strict=False)]
+    for size, stride in (*axes, *view.indexed):
+        low += minimum(stride, 0) * (size - 1)
+        high += maximum(stride, 0) * (size - 1)
+    return at_most(0, low) * at_most(high + 1, view.buffer.size)

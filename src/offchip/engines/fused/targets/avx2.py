@@ -1,0 +1,31 @@
+"""x86-64 with 256-bit vectors."""
+
+from offchip.engines.fused.llvm.assembly import Function, Reg
+from offchip.engines.fused.llvm.jit import Machine
+from offchip.engines.fused.targets.target import Target
+
+FEATURES = ("avx2", "fma", "f16c")
+
+
+class Avx2(Target):
+    name = "AVX2"
+    lanes = 8
+    registers = 16
+    panel_vectors = 2
+    has_dot_pairs = True
+    has_look_up = True
+
+    @classmethod
+    def runs_on(cls, machine: Machine) -> bool:
+        return machine.has(*FEATURES)
+
+    def pause(self, f: Function) -> None:
+        f.call("llvm.x86.sse2.pause", "void", 1, [])
+
+    def dot_pairs(self, a: Reg, b: Reg, total: Reg) -> Reg:
+        if self.machine.has("avxvnni"):
+            return a.f.call("llvm.x86.avx512.vpdpwssd.256", "i32", self.lanes, [total, a, b])
+        return (total + a.f.call("llvm.x86.avx2.pmadd.wd", "i32", self.lanes, [a, b])).fenced()
+
+    def look_up(self, table: Reg, index: Reg) -> Reg:
+        return table.f.call("llvm.x86.avx2.permps", "float", self.lanes, [table, index])

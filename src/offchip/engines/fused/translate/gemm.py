@@ -1,0 +1,84 @@
+"""Schedules a GEMM. Convolutions come here too, with windows of their input as the left side."""
+
+from dataclasses import replace
+
+from offchip.engines.fused.primitives.gemm import Gemm, panel_width
+from offchip.engines.fused.primitives.rounding import RoundRows
+from offchip.engines.fused.schedule.builder import Schedule, Unfit
+from offchip.engines.fused.schedule.ops import Op
+from offchip.engines.fused.schedule.steps import store
+from offchip.engines.fused.schedule.tensors import FLOAT, INT16, Expr, Tensor
+from offchip.engines.fused.translate.node import Node
+from offchip.engines.fused.translate.reducing import reduced
+from offchip.engines.fused.weights.formats import Use, format_for
+from offchip.engines.fused.weights.stored import StoredWeight
+from offchip.graph import sizes
+from offchip.graph.sizes import Shape, count, nominal
+from offchip.graph.views import runs
+
+RightSide = Tensor | StoredWeight
+PRODUCT = Expr(Op.PRIMITIVE, FLOAT)  # in an epilogue, one element of the GEMM's result
+
+
+def right_side(node: Node) -> RightSide:
+    """The node's second input. A constant stays as it is stored, to be packed."""
+    if node.dtype != FLOAT:
+        raise Unfit("a product of integers")
+    return node.stored(1) or node[1]
+
+
+def reshaped(s: Schedule, b: RightSide, shape: Shape) -> RightSide:
+    return s.reshape(b, shape) if isinstance(b, Tensor) else b.reshaped(shape)
+
+
+def multiply(s: Schedule, a: Tensor, b: RightSide, k_axes: int = 1) -> Tensor:
+    """(*batch, *M, *K) times (*batch, K, N) gives (*batch, *M, N)."""
+    *_, k, n = b.shape
+    s.same(count(a.shape[-k_axes:]), k)
+    s.assume(sizes.at_most(1, k))
+    result = Tensor.empty((*a.shape[:-k_axes], n), FLOAT)
+    if result.size == 0:
+        return result
+    if n == 1:
+        return _one_column(s, a, b, k_axes)
+    s.add(result.shape, store(result, PRODUCT), primitive=prepared_gemm(s, a, b, k_axes))
+    return result
+
+
+def prepared_gemm(s: Schedule, a: Tensor, b: RightSide, k_axes: int) -> Gemm:
+    """The primitive, once A and B are in the forms that it reads. The caller adds its step."""
+    if k_axes == 1:
+        a = contiguous_along(s, a, a.rank - 1)
+    shape, batch_axes = (*a.shape[:-k_axes], b.shape[-1]), b.rank - 2
+    width = panel_width(s.target, shape[-1])
+    if isinstance(b, Tensor):
+        return Gemm(shape, batch_axes, a, b, width)
+    use = Use(b, s.target, m=nominal(count(shape[batch_axes:-1])), a_is_matrix=k_axes == 1)
+    weight_format = format_for(use)
+    panels = weight_format.pack(b, s.target, width)
+    gemm = Gemm(shape, batch_axes, a, panels.tensor, width, weight_format, panels.column_scale)
+    if weight_format.activations == INT16:
+        rounding = RoundRows.of(a, use.ignored_share)
+        s.add(a.shape, primitive=rounding)
+        return replace(gemm, a=rounding.codes, rounding=rounding)
+    return gemm
+
+
+def contiguous_along(s: Schedule, x: Tensor, axis: int) -> Tensor:
+    """`x` as float32 in memory, with neighbours along `axis` side by side."""
+    view = x.view
+    if view and view.buffer and view.buffer.dtype == FLOAT:
+        along = runs(x.shape[axis : axis + 1], view.strides[axis : axis + 1])
+        if all(stride == 1 for _, stride in along):
+            return x
+    return s.materialise(x, [*(a for a in range(x.rank) if a != axis), axis])
+
+
+def _one_column(s: Schedule, a: Tensor, b: RightSide, k_axes: int) -> Tensor:
+    """A panel would be almost all padding, so it is a sum of elementwise products."""
+    column = b if isinstance(b, Tensor) else b.as_float32()
+    batch, outer_axes = column.shape[:-2], a.rank - k_axes
+    m_axes = outer_axes - len(batch)
+    column = s.reshape(column, (*batch, *[1] * m_axes, *a.shape[outer_axes:]))
+    sums = reduced(s, s.map(Expr.__mul__, a, column), range(outer_axes, a.rank), Op.ADD)
+    return sums.permuted(range(outer_axes + 1))

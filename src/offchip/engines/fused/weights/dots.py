@@ -1,0 +1,50 @@
+"""The dot products that a microkernel can be built on."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from offchip.engines.fused.llvm.assembly import Reg
+from offchip.engines.fused.targets.target import Target
+
+
+class Dot(NamedTuple):
+    """One step along K. It multiplies four bytes of a row of A by a vector of B's columns."""
+
+    name: str
+    k_step: int  # elements of K in a step
+    column_bytes: int  # that a step reads of each column of B
+    accumulator: str  # LLVM's name for the type of the sums
+    longest_run: int  # steps, after which the accumulators are added to float32 in memory
+    load: Callable[[Reg, int], Reg]  # from an address, for so many columns
+    multiply_add: Callable[[Target, Reg, Reg, Reg], Reg]  # of a, b and the accumulator
+
+
+def widened_bfloat16(bits: Reg) -> Reg:
+    return (bits.to("i32") << 16).bits_as("float")
+
+
+def _in_float32(name: str, column_bytes: int, load: Callable[[Reg, int], Reg]) -> Dot:
+    return Dot(
+        name,
+        k_step=1,
+        column_bytes=column_bytes,
+        accumulator="float",
+        longest_run=2048,  # the rounding errors of one chain of sums grow with its length
+        load=load,
+        multiply_add=lambda target, a, b, total: a.fma(b, total),
+    )
+
+
+FLOAT32 = _in_float32("float32", 4, lambda at, n: at.load("float", n))
+FLOAT16 = _in_float32("float16", 2, lambda at, n: at.load("half", n).to("float"))
+BFLOAT16 = _in_float32("bfloat16", 2, lambda at, n: widened_bfloat16(at.load("i16", n)))
+INT8 = _in_float32("int8", 1, lambda at, n: at.load("i8", n).to("float"))
+INT8_BY_INT16 = Dot(
+    "int8_by_int16",
+    k_step=2,
+    column_bytes=2,
+    accumulator="i32",
+    longest_run=256,  # 512 products of 16 and 8 bits still fit in 32
+    load=lambda at, n: at.load("i8", 2 * n).to("i16"),
+    multiply_add=lambda target, a, b, total: target.dot_pairs(b, a.bits_as("i16"), total),
+)
