@@ -14,10 +14,11 @@ import onnx_ir as ir
 from offchip.base import limits
 from offchip.base.origin import Origin
 from offchip.errors import ModelError, UnsupportedError
-from offchip.formats.onnx import quantization, versions  # noqa: F401 - the first fills SPECIAL
+from offchip.formats.onnx import versions
 from offchip.formats.onnx.control_flow import CONTROL_FLOW
 from offchip.formats.onnx.file_node import Extension, FileNode, Typed
 from offchip.formats.onnx.ops import SPECIAL, copied
+from offchip.formats.onnx.quantization import MICROSOFT
 from offchip.formats.onnx.read import OnnxFile, all_nodes
 from offchip.graph.builder import Builder
 from offchip.graph.schemas import OPSET
@@ -38,6 +39,7 @@ def unsupported(model: onnx.ModelProto, extensions: Collection[str] = ()) -> Cou
         for node in all_nodes(model)
         if (node.domain, node.op_type) not in local
         and qualified(node) not in extensions
+        and qualified(node) not in MICROSOFT
         and not (node.domain in _STANDARD and _is_standard(node.op_type))
     )
 
@@ -155,6 +157,8 @@ class Scope:
             same_name = (function.domain, function.name) == (proto.domain, proto.op_type)
             if same_name and function.overload == proto.overload:
                 return self._called(function, node, self.origin)
+        if extension := MICROSOFT.get(qualified(proto)):
+            return extension(node)
         if proto.domain not in _STANDARD:
             raise NotImplementedError(f"the op {qualified(proto)}")
         versions.convert(node)
