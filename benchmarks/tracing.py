@@ -15,9 +15,9 @@ from typing import TypeVar
 import offchip
 from offchip.checks.literal import whole_feed
 from offchip.checks.trace import trace
-from offchip.cli.bench import _peak_memory
 from offchip.formats.table import find, format_of
 from offchip.inputs.made_up import made_up
+from offchip.jobs.benchmark import peak_memory
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ def main(path: Path) -> None:
     # First, so that the process's peak is the trace's.
     traced, tracing = timed(lambda: trace(source, "declared", whole_feed(source.interface, inputs)))
     print(f"trace       {tracing:6.1f} s  {len(traced.steps):,} results, lowering included")
-    print(f"peak memory {_peak_memory() / 1e9:6.1f} GB")
+    print(f"peak memory {peak_memory() / 1e9:6.1f} GB")
 
     for engine in ("onnxruntime", "fused"):
         model = offchip.load(path, precision="declared", engine=engine, cache=False)

@@ -45,10 +45,11 @@ def assert_close(
     from offchip.checks.closeness import tolerance_for
     from offchip.checks.report import Report
     from offchip.comparing.comparison import Comparison, arithmetic_among
-    from offchip.comparing.sides import Recorded, side_of
+    from offchip.comparing.opening import side_of
+    from offchip.comparing.sides import RecordedSide
 
     sides = side_of(actual, "actual"), side_of(expected, "expected")
-    if inputs is None and not all(isinstance(side, Recorded) for side in sides):
+    if inputs is None and not all(isinstance(side, RecordedSide) for side in sides):
         raise InputError("assert_close needs `inputs` to run a model on.")
     if not isinstance(inputs, Mapping | None):
         raise InputError(f"`inputs` must be a dict by name, not a {type(inputs).__name__}.")

@@ -1,11 +1,16 @@
+import errno
+import io
+import os
+import pickle
 import subprocess
 import sys
-from pathlib import Path
+from pathlib import Path, PurePath
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from offchip.jobs import calls
+from offchip.jobs import running
 
 H = "tensor<fp16, [4]>"
 CLUSTER = """
@@ -42,14 +47,14 @@ def interrupt(monkeypatch):
     """Makes the nth call of a model from now on a Ctrl-C."""
 
     def after(count):
-        countdown, run_once = iter(range(count, -100, -1)), calls.run_once
+        countdown, run_once = iter(range(count, -100, -1)), running.run_once
 
         def interrupted(*arguments):
             if not next(countdown):
                 raise KeyboardInterrupt
             return run_once(*arguments)
 
-        monkeypatch.setattr(calls, "run_once", interrupted)
+        monkeypatch.setattr(running, "run_once", interrupted)
 
     return after
 
@@ -147,6 +152,98 @@ def test_compare_with_a_folder_of_recordings(ask, command, square, folder):
     assert [bad["sample"] for bad in document["bad_samples"]] == ["e"]
 
 
+def test_resuming_removes_what_a_killed_job_left(ask, square, folder):
+    Path("out/deep").mkdir(parents=True)
+    left = [Path("out/.b.npz.0123abcd.partial"), Path("out/deep/.a.npz.89abcdef.partial")]
+    others = [Path("out/.another job.npz.0123abcd.partial"), Path("out/.b.npz.partial")]
+    for file in left + others:
+        file.touch()
+    ask("run", square, *folder, "-o", "out")
+    assert sorted(Path("out").rglob("*.partial")) == others
+
+
+def test_a_full_disk_stops_the_job_which_can_go_on(ask, command, square, folder, monkeypatch):
+    room = iter(range(2, -9, -1))
+
+    def sync(descriptor):
+        if next(room) <= 0:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", sync)
+        status, out, err = command("run", square, *folder, "-o", "out")
+    assert (status, out) == (2, "")
+    assert err == f"error: cannot write {Path('out/c.npz')}: No space left on device.\n"
+    assert ask("run", square, *folder, "-o", "out")["resumed"] == 2
+
+
+class PathlessUnpickler(pickle.Unpickler):
+    def find_class(self, module, name):
+        found = super().find_class(module, name)
+        assert not (isinstance(found, type) and issubclass(found, PurePath))
+        return found
+
+
+@pytest.fixture
+def fake_ray(monkeypatch, tmp_path):
+    """A cluster of two nodes. Its workers start in another folder, and take no Path."""
+    (tmp_path / "worker").mkdir()
+
+    def sent(value):
+        return PathlessUnpickler(io.BytesIO(pickle.dumps(value))).load()
+
+    def remote(function):
+        def start(packed, payload):
+            with monkeypatch.context() as patch:
+                patch.chdir(tmp_path / "worker")
+                PathlessUnpickler(io.BytesIO(packed)).load()
+                finished.append(sent(function(packed, sent(payload))))
+            return len(finished) - 1
+
+        return SimpleNamespace(remote=start)
+
+    finished = []
+    nodes = [{"Alive": n < 9, "Resources": {"CPU": float(n)}} for n in (2, 3, 9)]
+    ray = SimpleNamespace(
+        init=lambda *arguments, **options: None,
+        shutdown=lambda: None,
+        nodes=lambda: nodes,
+        cluster_resources=lambda: {"CPU": 5.0},
+        remote=lambda num_cpus: remote,
+        put=lambda value: value,
+        wait=lambda references: (references[:1], references[1:]),
+        get=finished.__getitem__,
+    )
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    return "--ray", "fake"
+
+
+def test_more_threads_than_any_node_has_cores(ask, command, square, folder, fake_ray):
+    arguments = "run", square, *folder, "-o", "out", *fake_ray, "--threads"
+    status, _, err = command(*arguments, 4)
+    assert status == 2
+    assert "needs a node with 4 cores, and the cluster's largest has 3" in err
+    assert ask(*arguments, 3)["done"] == 6
+
+
+def test_workers_are_sent_no_path(ask, square, folder, fake_ray):
+    ask("run", square, *folder, "-o", "out", *fake_ray)
+    assert results() == [1, 2, 5, 10, 17, 26]
+    Path("source.py").write_text("def model(x, t):\n    return x * x + t\n")
+    for expected in "out", "source.py:model", f"{square}@float32":
+        document = ask("compare", square, expected, *folder, *fake_ray)
+        assert (document["done"], document["passed"]) == (6, True)
+
+
+@pytest.mark.parametrize("on_ray", [False, True])
+def test_each_sample_may_be_a_stream(ask, square, fake_ray, on_ray):
+    Path("in").mkdir()
+    np.save("in/a.npy", np.arange(3).repeat(4).reshape(3, 4))
+    streaming = "--stream", "--feedback", "y=t", *(fake_ray if on_ray else ())
+    ask("run", square, "-i", "x=in", "-o", "out", *streaming)
+    assert np.load("out/a.npz")["y"][:, 0].tolist() == [0, 1, 5]
+
+
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
     """A Ray cluster that stays on the loopback interface."""
@@ -163,12 +260,14 @@ def cluster(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_on_ray(ask, square, folder, cluster, tmp_path):
+def test_on_ray(ask, command, square, folder, cluster, tmp_path):
     Path("in/b.npy").write_text("not an array")
     np.save("in/c.npy", np.ones(5))
     document = ask("run", square, *folder, "-o", "out", "--ray", cluster)
     assert [bad["sample"] for bad in document["bad_samples"]] == ["b", "c"]
     assert results() == [1, 10, 17, 26]
+    status, _, err = command("run", square, *folder, "-o", "out", "--ray", cluster, "--threads", 3)
+    assert (status, "largest has 2" in err) == (2, True)
 
     (tmp_path / "source.py").write_text("def model(x, t):\n    return x * x + t + (x == 5) * 9\n")
     document = ask("compare", square, "source.py:model", *folder, "--ray", cluster)

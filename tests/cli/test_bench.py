@@ -80,6 +80,25 @@ def test_made_up_values_are_usable():
     np.testing.assert_equal(made_up(model, {"audio": (1, 40)}, seed=1), feed)
 
 
+@pytest.mark.parametrize(
+    ("name", "needs_a_second_try"), [("cache_length", False), ("text_length", True)]
+)
+def test_a_length_that_the_model_uses_as_an_index(cli, program, name, needs_a_second_try):
+    model = program(
+        f"tensor<int32, [1]> {name}, tensor<fp32, [4]> keys",
+        f"tensor<fp32, [1]> y = gather(x = keys, indices = {name});",
+    )
+    for command in ["bench", "--runs=1"], ["compare"]:
+        notes = cli(command[0], model, *command[1:]).err
+        assert (f"first values made up for '{name}'" in notes) == needs_a_second_try
+
+
+def test_a_failure_names_the_inputs_that_were_made_up(cli, program):
+    body = "tensor<fp32, [1]> y = gather(x = keys, indices = index);"
+    model = program("tensor<int32, [1]> index, tensor<fp32, [4]> keys", body)
+    assert "The values of 'keys' were made up" in cli.error("bench", model, "-i", "index=9")
+
+
 def test_a_huge_input_is_not_made_up(cli, echo):
     assert "'x' [40000, 40000] is too large" in cli.error("bench", echo("[40000, 40000]"))
 

@@ -2,10 +2,12 @@
 
 import errno
 import os
+import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -15,40 +17,71 @@ from offchip.errors import InputError
 StrPath = str | os.PathLike[str]
 
 
+_PARTIAL = re.compile(r"\.(.*)\.[0-9a-f]{8}\.partial", re.DOTALL)
+_LONGEST_STEM = 200  # in bytes; most file systems allow a name of 255
+
+
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that replaces `path` once the block has finished without an error."""
-    partial = path.parent / f".{path.name[:64]}.{secrets.token_hex(4)}.partial"
+    partial = path.parent / f".{_stem(path)}.{secrets.token_hex(4)}.partial"
     try:
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        cause = error.strerror if path.parent.is_dir() else f"there is no folder {path.parent}"
-        raise InputError(f"cannot write {path}: {cause or error}.") from error
+        with writing(path):
+            with partial.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         with suppress(OSError):
             partial.unlink()
 
 
+def remove_partials(paths: Iterable[Path]) -> None:
+    """Remove what `whole_file` left of these files in a process that was killed."""
+    stems: dict[Path, set[str]] = {}
+    for path in paths:
+        stems.setdefault(path.parent, set()).add(_stem(path))
+    for folder, own in stems.items():
+        for file in folder.glob(".*.partial"):
+            if (name := _PARTIAL.fullmatch(file.name)) and name[1] in own:
+                with suppress(OSError):
+                    file.unlink()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Word a failure of the system as one to write `path`."""
+    try:
+        yield
+    except OSError as error:
+        has_folder = os.path.isdir(path.parent)  # noqa: PTH112 (this one never raises)
+        cause = error.strerror if has_folder else f"there is no folder {path.parent}"
+        raise InputError(f"cannot write {path}: {cause or error}.", file=path) from error
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def require_room(folder: Path, size: int) -> None:
     """Raise the OSError of a full disk now, and not after filling it."""
     if 0 < (free := shutil.disk_usage(folder).free) < size:  # some file systems always say 0
-        cause = f"it needs {size / 1e9:,.1f} GB, and the disk has {free / 1e9:,.1f} GB free"
-        raise OSError(errno.ENOSPC, cause)
+        unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6)
+        needed, left = (f"{count / scale:,.1f} {unit}" for count in (size, free))
+        raise OSError(errno.ENOSPC, f"it needs {needed}, and the disk has {left} free")
 
 
 def writable_path(name: StrPath) -> Path:
     """The path of a file to write later. What would make that fail is refused now."""
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises on an unknown ~user)
-    try:
+    with writing(path):
         if path.is_dir() or os.fspath(name).endswith(("/", os.sep)):
             raise InputError(f"cannot write {name}: it is a folder.", remedy="Name a file in it.")
-        if not path.parent.is_dir():
-            raise InputError(f"cannot write {path}: there is no folder {path.parent}.")
         tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}.") from error
     return path
+
+
+def _stem(path: Path) -> str:
+    name = os.fsencode(path.name)
+    return path.name if len(name) <= _LONGEST_STEM else f"{path.name[:32]}~{zlib.crc32(name):08x}"

@@ -1,17 +1,36 @@
-"""Lets Ctrl-C through while native code runs.
+"""Lets Ctrl-C through while native code runs, and holds it back where it would do harm.
 
 Python handles a signal only in its main thread, and only between two bytecodes.
 """
 
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.1  # on Windows, a wait without a limit cannot be interrupted
 _GRACE_SECONDS = 0.3
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Ctrl-C waits for the end of this block, which must be short."""
+    usual = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(usual):
+        yield
+        return
+    held = []
+    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if held:
+            usual(*held[0])
 
 
 def interruptibly(

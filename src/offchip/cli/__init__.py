@@ -5,8 +5,8 @@ exit status 2 and `typer.Exit(1)` for findings. Every command's file is imported
 so slow imports (onnx, onnx_ir, rich, PIL) belong inside the functions that need them.
 """
 
+import errno
 import io
-import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from typing import Annotated
 import typer
 
 from offchip import __version__
+from offchip.base.files import is_disk_full
 from offchip.cli import console
 from offchip.cli.bench import bench
 from offchip.cli.cache import cache
@@ -59,8 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a console that is not UTF-8
     try:
-        status = _dispatch(sys.argv[1:] if arguments is None else arguments)
-        sys.stdout.flush()
+        return _dispatch(sys.argv[1:] if arguments is None else arguments)
     except KeyboardInterrupt:
         return INTERRUPTED
     except ImportError as error:  # an extension that is interrupted as it starts
@@ -68,22 +68,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         return INTERRUPTED
     except BrokenPipeError:
-        # Python flushes stdout again as it exits, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        console.abandon(sys.stdout)
         return BROKEN_PIPE
-    return status
 
 
 def _dispatch(arguments: Sequence[str]) -> int:
-    command = typer.main.get_command(app)
     try:
-        # Not command.main(), which exits with 1, the status for findings, on a broken pipe.
-        with warnings.catch_warnings(), command.make_context("offchip", list(arguments)) as context:
-            for category in ModelWarning, EngineWarning:  # the commands word these themselves
-                warnings.simplefilter("ignore", category)
-            command.invoke(context)
-    except typer.Exit as stop:
-        return stop.exit_code
+        status = _invoke(arguments)
+        console.flush()
+        return status
     except typer.TyperException as error:
         path = getattr(getattr(error, "ctx", None), "command_path", "offchip")
         message = error.format_message()
@@ -93,6 +86,22 @@ def _dispatch(arguments: Sequence[str]) -> int:
         console.tell("error", str(error))
     except MemoryError:
         console.tell("error", "out of memory. Try smaller inputs, or a machine with more.")
-    else:
-        return 0
+    except OSError as error:  # in a library's own writing, as of the help
+        if not (is_disk_full(error) or error.errno == errno.EFBIG):
+            raise
+        console.abandon(sys.stdout)
+        console.tell("error", f"cannot write {error.filename or 'the output'}: {error.strerror}.")
     return BAD_INPUT
+
+
+def _invoke(arguments: Sequence[str]) -> int:
+    command = typer.main.get_command(app)
+    try:
+        # Not command.main(), which exits with 1, the status for findings, on a broken pipe.
+        with warnings.catch_warnings(), command.make_context("offchip", list(arguments)) as context:
+            for category in ModelWarning, EngineWarning:  # the commands word these themselves
+                warnings.simplefilter("ignore", category)
+            command.invoke(context)
+    except typer.Exit as stop:
+        return stop.exit_code
+    return 0

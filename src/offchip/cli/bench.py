@@ -1,7 +1,4 @@
 import statistics
-import sys
-from collections.abc import Callable
-from pathlib import Path
 from time import perf_counter
 from typing import Annotated, Any
 
@@ -10,12 +7,11 @@ from typer import Option
 from offchip.base.wording import counted, in_bytes, in_time
 from offchip.cli import console, options
 from offchip.inputs.made_up import made_up
-from offchip.jobs import fitting as feeds
-from offchip.jobs.given import read_given
+from offchip.jobs.benchmark import measure
+from offchip.jobs.reading.fitting import fit, shapes_of
+from offchip.jobs.reading.given import read_given
+from offchip.jobs.trying import try_made_up
 from offchip.spec import show_shape
-
-_SECONDS = 2.0  # spent on timing, unless --runs says otherwise
-_FEWEST_RUNS, _MOST_RUNS, _MOST_PROFILED_RUNS = 5, 10_000, 10
 
 Runs = Annotated[
     int | None,
@@ -60,22 +56,14 @@ def bench(
 
     interface = model.interface
     sizes = options.parse_shapes(shapes, interface)
-    given = read_given(inputs or (), interface, console.note)
-    feed = feeds.fit(given, interface, sizes, console.note)
-    feed = made_up(interface, sizes | feeds.shapes_of(feed, interface), given=feed) | feed
-
-    state = model.make_state()
-
-    def predict() -> None:
-        model.predict(feed, state)
-
-    first_seconds = _seconds(predict)
-    if runs is None:
-        runs = min(max(round(_SECONDS / _seconds(predict)), _FEWEST_RUNS), _MOST_RUNS)
-    times = sorted(_seconds(predict) for _ in range(runs))
-    peak = _peak_memory()  # before profiling, which starts a second engine
-    costs = model.profile(feed, min(runs // 2 + 1, _MOST_PROFILED_RUNS)) if top else []
-    profiled_seconds = sum(cost.seconds for cost in costs) or 1
+    items = read_given(inputs or (), interface, console.note)
+    given = fit(items, interface, sizes, console.note)
+    invented = made_up(interface, sizes | shapes_of(given, interface), given=given)
+    found = try_made_up(
+        lambda rest: measure(model, rest | given, runs, profile=top > 0), invented, console.note
+    )
+    feed, times, runs = invented | given, found.seconds, len(found.seconds)
+    profiled_seconds = sum(cost.seconds for cost in found.costs) or 1
 
     facts = {
         "engine": model.engine.name,
@@ -84,10 +72,10 @@ def bench(
         "precision": precision,
         "random_weights": random_weights and bool(model.notes),  # only if some were missing
         "from_cache": model.from_cache,
-        "shapes": feeds.shapes_of(feed, interface),
-        "made_up": [name for name in feed if name not in given],
+        "shapes": shapes_of(feed, interface),
+        "made_up": list(invented),
         "load_seconds": load_seconds,
-        "first_result_seconds": first_seconds,
+        "first_result_seconds": found.first_seconds,
         "runs": runs,
         "latency_seconds": {
             "min": times[0],
@@ -96,7 +84,7 @@ def bench(
             "p90": times[-1 - runs // 10],
             "max": times[-1],
         },
-        "peak_memory_bytes": peak,
+        "peak_memory_bytes": found.peak_bytes,
         "costliest": [
             {
                 "op": cost.origin.kind,
@@ -105,7 +93,7 @@ def bench(
                 "seconds": cost.seconds,
                 "share": cost.seconds / profiled_seconds,
             }
-            for cost in costs[:top]
+            for cost in found.costs[:top]
         ],
     }
     if json:
@@ -145,24 +133,3 @@ def _show(facts: dict[str, Any], flexible: list[str]) -> None:
         for cost in facts["costliest"]
     ]
     console.show_table(rows, "Costliest ops", align=">>")
-
-
-def _seconds(work: Callable[[], None]) -> float:
-    start = perf_counter()
-    work()
-    return perf_counter() - start
-
-
-def _peak_memory() -> int:
-    """The most bytes that this process has had in memory. Each system keeps that elsewhere."""
-    if sys.platform == "win32":
-        import psutil
-
-        return int(psutil.Process().memory_info().peak_wset)
-    if sys.platform == "linux":  # where getrusage() starts from the parent process's peak
-        status = Path("/proc/self/status").read_bytes()
-        return int(status.split(b"VmHWM:")[1].split()[0]) * 1024
-    import resource
-
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

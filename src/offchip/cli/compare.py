@@ -1,43 +1,29 @@
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from offchip.base.files import writable_path
 from offchip.base.wording import counted, one_line
-from offchip.checks.closeness import Arithmetic, Difference, Tolerance, show_snr, tolerance_for
+from offchip.checks.closeness import Arithmetic, show_snr, tolerance_for
 from offchip.checks.report import Report
-from offchip.cli import console, jobs, options, reports
-from offchip.cli.inputs import Feedback, Feeding, Overlap, Streamed, parse_routes
-from offchip.comparing.comparison import Comparison, arithmetic_among, with_recordings
-from offchip.comparing.sides import (
-    Loaded,
-    Outputs,
-    Program,
-    Recorded,
-    function_for,
-    open_side,
-    with_precision,
-)
+from offchip.cli import console, options, reports
+from offchip.cli.inputs import Feedback, Overlap, Ray, Streamed, parse_data_set, parse_streaming
+from offchip.comparing.comparison import Comparison
+from offchip.comparing.datasets import DataSetComparison, Totals
+from offchip.comparing.inputs import made_up_for, reader_for
+from offchip.comparing.judge import Judge
+from offchip.comparing.opening import open_sides
+from offchip.comparing.sides import RecordedSide
 from offchip.errors import InputError
-from offchip.formats.table import format_of
-from offchip.inputs.made_up import made_up
-from offchip.jobs.calls import open_stream
-from offchip.jobs.fitting import Feed, Steps
-from offchip.jobs.folders import DataSet
-from offchip.jobs.given import read_arrays
-from offchip.jobs.journal import Journal, stamps
-from offchip.loading import cache
-from offchip.media import Note
+from offchip.jobs.trying import try_made_up
 
 Actual = Annotated[
     str,
     Argument(
         metavar="A",
         help="A model, as MODEL or MODEL@PRECISION; a PyTorch module, as SCRIPT.py:NAME or "
-        "FILE.pt2; or recorded outputs, as a .npz or .npy file or a folder of them.",
+        "FILE.pt2; or recorded outputs, as a .npz, .npy or .safetensors file or a folder.",
     ),
 ]
 Expected = Annotated[
@@ -55,8 +41,6 @@ Pairs = Annotated[
     Option("--pair", metavar="A=B", help="An input or output of A, and its name in B. Repeatable."),
 ]
 Trust = Annotated[bool, Option("--trust", help="Load a .pt2 file, which can run any code.")]
-
-_Read = Callable[[Sequence[str], Note], Feed | Steps]
 
 
 def compare(
@@ -77,7 +61,7 @@ def compare(
     threads: options.Threads = None,
     random_weights: options.RandomWeights = False,
     trust: Trust = False,
-    ray: jobs.Ray = None,
+    ray: Ray = None,
     html: reports.Html = None,
     json: options.Json = False,
 ) -> None:
@@ -88,195 +72,85 @@ def compare(
     offchip compare model.mlpackage original.py:model -i inputs.npz
     offchip compare int8.mlpackage fp16.mlpackage -i pictures/ --snr 20
     """
-    routes = parse_routes(streamed, feedback, overlap)
+    streaming = parse_streaming(streamed, feedback, overlap)
     tolerance_for(tolerance or "float32", snr, rtol, atol)  # refuses bad limits before the work
-    data, page = jobs.data_set_for(inputs, ray), None if html is None else writable_path(html)
-    settings: dict[str, Any] = {
-        "threads": threads or (1 if ray else None),
-        "random_weights": random_weights,
-    }
-    # One function of a model may be compared with the model that it was made from.
-    functions = [function_for(side, function) for side in (actual, expected or actual)]
-    functions = functions if any(functions) else [function, function]
-    settings |= {"trusted": trust, "routes": routes}
-    first = open_side(actual, precision, function=functions[0], **settings)
-    if expected is None and not isinstance(first, Loaded):
-        raise InputError(f"say what to compare {actual} with.")
-    expected = expected or f"{with_precision(actual, precision)[0]}@float32"
-    second = open_side(expected, precision, function=functions[1], **settings)
+    data, page = parse_data_set(inputs, ray), None if html is None else writable_path(html)
+    first, second = open_sides(
+        actual,
+        expected,
+        precision,
+        function,
+        trusted=trust,
+        routes=streaming.routes if streaming else None,
+        threads=threads or (1 if ray else None),
+        random_weights=random_weights,
+    )
     for side in first, second:
-        if isinstance(side, Recorded) and side.folder and not data:
+        if isinstance(side, RecordedSide) and side.folder and not data:
             raise InputError(
                 f"{side.label} is a folder of recordings.", remedy="Give one of inputs with -i."
             )
-        if isinstance(side, Program) and data:
-            side.load()  # a fault in its script is not one of each sample
     comparison = Comparison(first, second, _parse_pairs(pairs))
     models = [side.model for side in comparison.models]
     for message in dict.fromkeys(m for model in models for m in (*model.notes, *model.warnings)):
         console.warn(message)
 
-    judge = _Judge(comparison, tolerance or comparison.arithmetic(), not tolerance, snr, rtol, atol)
-    read = _reader(comparison, shapes, streamed, routes, overlap)
-    document: dict[str, Any] = {}
+    sizes = options.parse_shapes(shapes, models[0].interface) if models else {}
+    read = reader_for(comparison, sizes, streaming)
+    judge = Judge(tolerance or comparison.arithmetic(), not tolerance, snr, rtol, atol)
+    for_page, totals = page is not None, None
     if data:
-        name = _job_name(data, comparison, shapes, streamed, routes, overlap, judge.settings)
-        outcome = _job(data, name, judge, read).run(ray, threads)
-        report, worst, document = _summed_up(outcome, data, judge, read, page is not None)
+        each = DataSetComparison(comparison, data, judge, read)
+        totals = each.totals(each.job(sizes, streaming).run(ray, threads, console), for_page)
+        report = totals.report
+    elif inputs:
+        report = judge.report(comparison, read(inputs, console.note), for_page)
     else:
-        outcome, worst = jobs.Outcome(), []
-        work = read(inputs, console.note) if inputs else _unspecified(comparison, shapes, streamed)
-        report = judge.report(comparison, work, page is not None)
+        feed = made_up_for(comparison, sizes, streaming, console.note)
+        report = try_made_up(lambda x: judge.report(comparison, x, for_page), feed, console.note)
 
-    passed = not (outcome.errors or any(output.fault for output in report.outputs))
+    has_bad_samples = totals is not None and bool(totals.outcome.errors)
+    passed = not (has_bad_samples or any(output.fault for output in report.outputs))
     if page:
-        traced = f": the worst sample, {document['worst_sample']}" if worst else ""
+        worst = totals and totals.worst_sample
+        traced = f": the worst sample, {worst}" if worst else ""
         reports.write_page(page, f"offchip compare {first.label} {second.label}{traced}", report)
     if json:
-        labels = {"actual": first.label, "expected": second.label}
-        console.show_json({**labels, "passed": passed, **reports.compared(report), **document})
+        document = {"actual": first.label, "expected": second.label, "passed": passed}
+        console.show_json(document | reports.compared(report) | _samples(totals))
     else:
-        _show(comparison, report, worst, document)
+        _show(comparison, report, totals)
     if not passed:
         raise Exit(1)
 
 
-@dataclass(frozen=True)
-class _Judge:
-    comparison: Comparison
-    arithmetic: Arithmetic
-    follows_outputs: bool  # whether outputs of a coarser type loosen the usual limits
-    snr: float | None
-    rtol: float | None
-    atol: float | None
-
-    @property
-    def settings(self) -> tuple[object, ...]:
-        return self.arithmetic, self.follows_outputs, self.snr, self.rtol, self.atol
-
-    def limits(self, *outputs: Outputs) -> Tolerance:
-        arithmetic = arithmetic_among(self.arithmetic, *(outputs if self.follows_outputs else ()))
-        return tolerance_for(arithmetic, self.snr, self.rtol, self.atol)
-
-    def report(self, comparison: Comparison, work: Feed | Steps, for_page: bool) -> Report:
-        outputs = comparison(work)
-        limits = self.limits(*outputs)
-        report = Report(outputs=comparison.measure(*outputs, limits), tolerance=limits)
-        if (for_page or any(y.fault for y in report.outputs)) and not isinstance(work, Steps):
-            comparison.trace(work, report)
-        if for_page and comparison.models:
-            lead = comparison.models[0].model
-            format_of(lead.files.path).add_overview(lead.options.function, report)
-        return report
-
-
-def _reader(
-    comparison: Comparison,
-    shapes: Sequence[str] | None,
-    streamed: bool,
-    routes: dict[str, str] | None,
-    overlap: int,
-) -> _Read:
-    if not comparison.models:
-        if streamed:
-            raise InputError("--stream needs a model on one side.")
-        return lambda arguments, note: read_arrays(arguments)
-    model = comparison.models[0].model
-    feeding = Feeding(
-        model.interface, shapes, open_stream(model, routes) if streamed else None, overlap
-    )
-    return lambda arguments, note: feeding.fit(feeding.read(arguments, note), note)
-
-
-def _unspecified(comparison: Comparison, shapes: Sequence[str] | None, streamed: bool) -> Feed:
-    """The inputs when none are given."""
-    recorded = sum(isinstance(side, Recorded) for side in (comparison.actual, comparison.expected))
-    if recorded == 2:
+def _samples(totals: Totals | None) -> dict[str, Any]:
+    if totals is None:
         return {}
-    if recorded or streamed or not comparison.models:
-        raise InputError("give the inputs with -i.")
-    interface = comparison.models[0].model.interface
-    console.note("no inputs were given with -i, so they are made up.")
-    return dict(made_up(interface, options.parse_shapes(shapes, interface)))
-
-
-def _job_name(data: DataSet, comparison: Comparison, *settings: object) -> str:
-    sides = comparison.actual, comparison.expected
-    others = [side.file for side in sides if isinstance(side, Program) and side.file]
-    others += [Path(side.label) for side in sides if isinstance(side, Recorded) and not side.folder]
-    labels = [side.label for side in sides]
-    models = [side.model for side in comparison.models]
-    return jobs.job_name(data, models, labels, stamps(others), comparison.names, settings)
-
-
-def _job(data: DataSet, name: str, judge: _Judge, read: _Read) -> jobs.Job:
-    sides = judge.comparison.actual, judge.comparison.expected
-
-    def measure(sample: str, outputs: tuple[Outputs, Outputs]) -> list[dict[str, Any]]:
-        own = with_recordings(judge.comparison, sample)
-        a, b = (
-            side.arrays if isinstance(side, Recorded) else found
-            for side, found in zip((own.actual, own.expected), outputs, strict=True)
-        )
-        return list(map(asdict, own.measure(a, b, judge.limits(a, b))))
-
-    def recordings(sample: str) -> list[Path]:
-        return [
-            side.file_for(sample) for side in sides if isinstance(side, Recorded) and side.folder
-        ]
-
-    journal = Journal(cache.folder() / f"{name}.journal", name)
-    # A script's weights and imports may change unseen, so its results do not outlast the job.
-    lasting = not any(isinstance(side, Program) for side in sides)
-    return jobs.Job(data, journal, read, judge.comparison, measure, recordings, lasting)
-
-
-def _summed_up(
-    outcome: jobs.Outcome, data: DataSet, judge: _Judge, read: _Read, for_page: bool
-) -> tuple[Report, list[str], dict[str, Any]]:
-    """A report with each output at its worst; the sample that each is from; and all the figures."""
-    samples = {
-        name: [Difference(**output | {"shape": tuple(output["shape"])}) for output in outputs]
-        for name, outputs in sorted(outcome.results.items())
+    return totals.outcome.to_json() | {
+        "worst_sample": totals.worst_sample,
+        "failed_samples": totals.failed_samples,
+        "samples": totals.samples,
     }
-    worst: dict[str, tuple[str, Difference]] = {}
-    for name, outputs in samples.items():
-        for output in outputs:
-            if output.name not in worst or output.rank < worst[output.name][1].rank:
-                worst[output.name] = name, output
-    report, traced = Report(tolerance=judge.limits()), None
-    if worst:
-        traced, _ = min(worst.values(), key=lambda pair: pair[1].rank)
-        work = read(data.arguments(traced), lambda message: None)
-        report = judge.report(with_recordings(judge.comparison, traced), work, for_page)
-    document = {
-        **outcome.to_json(),
-        "worst_sample": traced,
-        "failed_samples": [n for n, outputs in samples.items() if any(y.fault for y in outputs)],
-        "samples": samples,
-    }
-    summary = replace(report, outputs=[output for _, output in worst.values()])
-    return summary, [name for name, _ in worst.values()], document
 
 
-def _show(comparison: Comparison, report: Report, worst: list[str], job: dict[str, Any]) -> None:
+def _show(comparison: Comparison, report: Report, totals: Totals | None) -> None:
     console.show(f"{comparison.actual.label} against {comparison.expected.label}")
     console.show(f"tolerance: {report.tolerance}")
     console.show()
-    reports.show_differences(report.outputs, worst)
+    reports.show_differences(report.outputs, totals.worst_by_output if totals else ())
     if first := report.first_divergence:
         console.show()
         console.show(
             f"The first op that diverges is {first.actual.origin}: {show_snr(first.snr_db)}."
         )
-    if job:
-        failed, done = job["failed_samples"], counted(job["done"], "sample")
+    if totals:
+        failed, errors = totals.failed_samples, totals.outcome.errors
+        share = f"{len(failed):,} of {counted(len(totals.samples), 'sample')}"
         which = f": {one_line(', '.join(failed))}" if failed else ""
-        bad = f" {len(job['bad_samples']):,} more could not be run."
+        bad = f" {len(errors):,} more could not be run." if errors else ""
         console.show()
-        console.show(
-            f"Out of tolerance: {len(failed):,} of {done}{which}.{bad * bool(job['bad_samples'])}"
-        )
+        console.show(f"Out of tolerance: {share}{which}.{bad}")
 
 
 def _parse_pairs(arguments: Sequence[str] | None) -> dict[str, str]:

@@ -6,14 +6,15 @@ a model's file.
 
 import json
 import math
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 import numpy as np
 
-from offchip.errors import printable
+from offchip.errors import InputError, printable
 
 T = TypeVar("T")
 
@@ -21,7 +22,11 @@ SCHEMA = 1
 
 
 def show(line: str = "") -> None:
-    print(printable(line))
+    _print(printable(line))
+
+
+def flush() -> None:
+    _print("", end="", flush=True)
 
 
 def note(message: str) -> None:
@@ -33,7 +38,17 @@ def warn(message: str) -> None:
 
 
 def tell(level: str, message: str) -> None:
-    print(f"{level}:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    try:
+        print(f"{level}:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    except BrokenPipeError:
+        raise
+    except OSError:  # a log that is full does not stop the work
+        abandon(sys.stderr)
+
+
+def abandon(stream: TextIO) -> None:
+    """Drop what a stream still holds. Python flushes it as it exits, and would complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def status(text: str) -> None:
@@ -43,7 +58,7 @@ def status(text: str) -> None:
 
 
 def show_json(document: Mapping[str, object]) -> None:
-    print(json.dumps(_plain({"schema": SCHEMA, **document}), indent=2, allow_nan=False))
+    _print(json.dumps(_plain({"schema": SCHEMA, **document}), indent=2, allow_nan=False))
 
 
 def show_table(rows: Iterable[Sequence[object]], title: str = "", align: str = "") -> None:
@@ -72,6 +87,16 @@ def progress(items: Iterable[T], total: int, description: str) -> Iterator[T]:
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         yield from bar.track(items, total, description=description)
+
+
+def _print(text: str, end: str = "\n", flush: bool = False) -> None:
+    try:
+        print(text, end=end, flush=flush)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        abandon(sys.stdout)
+        raise InputError(f"cannot write to stdout: {error.strerror or error}.") from error
 
 
 def _plain(value: Any) -> Any:

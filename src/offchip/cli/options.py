@@ -11,7 +11,7 @@ from offchip.base import limits
 from offchip.cli import console
 from offchip.errors import InputError
 from offchip.inputs.validating import shape_fault
-from offchip.jobs.given import unknown_input
+from offchip.jobs.reading.given import unknown_input
 from offchip.loading.loaded import LoadedModel
 from offchip.loading.options import EngineName, Options
 from offchip.spec import Interface, Precision, show_shape
@@ -56,7 +56,8 @@ Inputs = Annotated[
         "--input",
         "-i",
         metavar="[NAME=]VALUE",
-        help="A .npy, .npz, image or audio file, a number, or a list such as [1,2]. Repeatable.",
+        help="A .npy, .npz, .safetensors, JSON, CSV, image or audio file, a number, or a list "
+        "such as [1,2]. Repeatable.",
     ),
 ]
 Shapes = Annotated[

@@ -6,71 +6,55 @@ from typing import Any
 import numpy as np
 
 from offchip.cli import console
-from offchip.jobs.results import Result
-from offchip.spec import Array, show_shape
+from offchip.jobs.writing.summary import KEPT_VALUES, Summary
+from offchip.spec import show_shape
 
 _TOP_LABELS = 5
 _MOST_VALUES_SHOWN = 16
-_MOST_VALUES_IN_JSON = 4096
 
 
-def describe(result: Result) -> dict[str, Any]:
-    array = result.array
-    is_text = array.dtype.kind in "UO"
-    facts: dict[str, Any] = {
-        "dtype": "string" if is_text else array.dtype.name,
-        "shape": array.shape,
-    }
-    if not is_text:
-        finite = array[np.isfinite(array)]
-        facts["non_finite"] = array.size - finite.size
-        if finite.size:
-            facts |= {"min": finite.min(), "max": finite.max(), "mean": finite.mean(dtype=float)}
-    if result.spec.kind == "probabilities" and result.spec.labels:
-        last = array.reshape(-1, len(result.spec.labels))[-1]
-        facts["top"] = [
-            {"label": result.spec.labels[index], "probability": last[index]}
-            for index in np.argsort(-last, kind="stable")[:_TOP_LABELS]
-        ]
-    if array.size <= _MOST_VALUES_IN_JSON:
-        facts["values"] = array
+def describe(summary: Summary) -> dict[str, Any]:
+    facts: dict[str, Any] = {"dtype": _type(summary), "shape": summary.shape}
+    if not summary.is_text:
+        facts["non_finite"] = summary.non_finite
+    if summary.least is not None:
+        facts |= {"min": summary.least, "max": summary.greatest, "mean": summary.mean}
+    if top := summary.likeliest(_TOP_LABELS):
+        facts["top"] = [{"label": label, "probability": chance} for label, chance in top]
+    if summary.size <= KEPT_VALUES:
+        facts["values"] = summary.head.reshape(summary.shape)
     return facts
 
 
-def show_results(results: Mapping[str, Result]) -> None:
-    for name, result in results.items():
-        facts = describe(result)
-        if result.spec.kind == "label" and not result.streamed:
-            console.show(f"{name}: {result.array.item()}")
-        elif "top" in facts:
-            console.show(f"{name}{' at the last step' if result.streamed else ''}:")
-            rows = [("", top["label"], f"{top['probability']:.4f}") for top in facts["top"]]
-            console.show_table(rows, align="<<>")
+def show_summaries(summaries: Mapping[str, Summary]) -> None:
+    for name, summary in summaries.items():
+        if summary.spec.kind == "label" and not summary.is_streamed:
+            console.show(f"{name}: {summary.head.item()}")
+        elif top := summary.likeliest(_TOP_LABELS):
+            console.show(f"{name}{' at the last step' if summary.is_streamed else ''}:")
+            console.show_table([("", label, f"{chance:.4f}") for label, chance in top], align="<<>")
         else:
-            console.show(f"{name}: {facts['dtype']} {show_shape(facts['shape'])}{_spread(facts)}")
-            if result.array.size:
-                console.show(f"  {_first_and_last(result.array)}")
+            console.show(f"{name}: {_type(summary)} {show_shape(summary.shape)}{_spread(summary)}")
+            if summary.size:
+                console.show(f"  {_first_and_last(summary)}")
 
 
-def warn_of_non_finite(results: Mapping[str, Result], about: str = "") -> None:
-    for name, result in results.items():
-        array = result.array
-        if array.dtype.kind == "f" and (count := np.count_nonzero(~np.isfinite(array))):
-            share = f"{count:,} of the {array.size:,} values"
-            console.warn(f"{about}{share} of {name!r} are NaN or infinite.")
+def _type(summary: Summary) -> str:
+    return "string" if summary.is_text else summary.dtype.name
 
 
-def _spread(facts: Mapping[str, Any]) -> str:
-    if "min" not in facts or np.prod(facts["shape"]) <= _MOST_VALUES_SHOWN:
+def _spread(summary: Summary) -> str:
+    if summary.least is None or summary.size <= _MOST_VALUES_SHOWN:
         return ""
-    return "".join(f", {key} {_number(facts[key])}" for key in ("min", "mean", "max"))
+    least, mean, greatest = map(_number, (summary.least, summary.mean, summary.greatest))
+    return f", min {least}, mean {mean}, max {greatest}"
 
 
-def _first_and_last(array: Array) -> str:
-    flat = array.reshape(-1)
-    values = flat if flat.size <= _MOST_VALUES_SHOWN else [*flat[:4], "...", *flat[-4:]]
-    return " ".join(map(_number, values))
+def _first_and_last(summary: Summary) -> str:
+    if summary.size <= _MOST_VALUES_SHOWN:
+        return " ".join(map(_number, summary.head))
+    return " ".join(map(_number, [*summary.head[:4], "...", *summary.tail[-4:]]))
 
 
 def _number(value: object) -> str:
-    return f"{value:.6g}" if isinstance(value, np.floating) else str(value)
+    return f"{value:.6g}" if isinstance(value, float | np.floating) else str(value)

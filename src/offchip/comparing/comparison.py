@@ -8,11 +8,12 @@ import numpy as np
 
 from offchip.checks.closeness import Arithmetic, Difference, Tolerance, coarsest, difference
 from offchip.checks.report import Report
-from offchip.comparing.sides import Loaded, Outputs, Program, Recorded, Side
+from offchip.comparing.outputs import Outputs
+from offchip.comparing.sides import ModelSide, RecordedSide, Side, TorchSide, recording
 from offchip.errors import InputError, listed
 from offchip.inputs.pixels import as_planes
 from offchip.inputs.validating import checked_feed
-from offchip.jobs.fitting import Feed, Steps
+from offchip.jobs.reading.steps import Feed, Steps
 from offchip.spec import COLOUR
 
 
@@ -25,9 +26,13 @@ class Comparison:
     names: dict[str, str] = field(default_factory=dict)
 
     @property
-    def models(self) -> list[Loaded]:
+    def sides(self) -> tuple[Side, Side]:
+        return self.actual, self.expected
+
+    @property
+    def models(self) -> list[ModelSide]:
         """The inputs go by the first one's names."""
-        return [side for side in (self.actual, self.expected) if isinstance(side, Loaded)]
+        return [side for side in self.sides if isinstance(side, ModelSide)]
 
     def arithmetic(self) -> Arithmetic:
         """The coarsest float that either model has. Even "float32" keeps its rounded weights."""
@@ -49,7 +54,13 @@ class Comparison:
         except InputError as error:
             if len(self.models) < 2:
                 raise
-            raise InputError(f"{self.expected.label}: {error}") from error
+            raise type(error)(
+                error.cause,
+                remedy=error.remedy,
+                file=error.file or self.expected.label,
+                place=error.place,
+                op=error.op,
+            ) from error
 
     def measure(self, actual: Outputs, expected: Outputs, limits: Tolerance) -> list[Difference]:
         actual, expected = (
@@ -82,17 +93,17 @@ class Comparison:
     def _work_for(self, side: Side, work: Feed | Steps) -> Feed | Steps:
         if not isinstance(work, Steps):
             return self._feed_for(side, work)
-        if not isinstance(side, Loaded):
+        if not isinstance(side, ModelSide):
             return work
         names = self._input_names(side)
-        parts = (work.sequences, work.constants, work.initial)
+        parts = (work.series, work.constants, work.initial)
         return Steps(*({names[n]: x for n, x in part.items() if n in names} for part in parts))
 
     def _feed_for(self, side: Side, feed: Mapping[str, Any]) -> Feed:
-        if isinstance(side, Recorded) or not self.models or side is self.models[0]:
+        if isinstance(side, RecordedSide) or not self.models or side is self.models[0]:
             return dict(feed)
         tensors = checked_feed(self.models[0].model.interface, feed)
-        if isinstance(side, Program):
+        if isinstance(side, TorchSide):
             return {self.names.get(name, name): x for name, x in tensors.items()}
         return {
             theirs: feed[ours] if side.model.interface.inputs[theirs].image else tensors[ours]
@@ -100,7 +111,7 @@ class Comparison:
             if ours in feed
         }
 
-    def _input_names(self, side: Loaded) -> dict[str, str]:
+    def _input_names(self, side: ModelSide) -> dict[str, str]:
         """Those with no namesake on the other side go together in order."""
         ours, theirs = self.models[0].model.interface.inputs, side.model.interface.inputs
         given = {} if side is self.models[0] else self.names
@@ -129,8 +140,8 @@ class Comparison:
             [a for a in left if a not in pairs],
             [b for b in right if b not in pairs.values()],
         )
-        # A model may have outputs to spare, and so may a program once the user has chosen.
-        spares = (Loaded, Program) if stated else Loaded
+        # A model may have outputs to spare, and so may a PyTorch module once the user has chosen.
+        spares = (ModelSide, TorchSide) if stated else ModelSide
         if not pairs or (right and (left or not isinstance(self.expected, spares))):
             raise InputError(
                 f"cannot tell which outputs go together: {self.actual.label} has"
@@ -146,12 +157,14 @@ class Comparison:
         for a, b in self.names.items():
             if a in ours and b not in theirs:
                 known = listed(expected)
-                raise InputError(f"{self.expected.label} has no output {b!r}. It has {known}.")
+                raise InputError(
+                    f"{self.expected.label} has no output {b!r}.", remedy=f"It has {known}."
+                )
             if a not in ours and not _is_input(self.actual, a):
                 raise InputError(f"{self.actual.label} has no input or output {a!r}.")
             if (
                 a not in ours
-                and isinstance(self.expected, Loaded)
+                and isinstance(self.expected, ModelSide)
                 and not _is_input(self.expected, b)
             ):
                 raise InputError(f"{self.expected.label} has no input {b!r}.")
@@ -160,19 +173,19 @@ class Comparison:
     @staticmethod
     def _counts(side: Side, name: str | int, outputs: Outputs) -> bool:
         """A classifier's label, and the list that `run` saves, need no partner."""
-        if isinstance(side, Loaded):
+        if isinstance(side, ModelSide):
             return side.model.interface.outputs[str(name)].kind != "label"
         listing = str(name).endswith("_labels") and str(name).removesuffix("_labels") in outputs
         return not listing and outputs[name].dtype.kind != "U"
 
 
 def _is_input(side: Side, name: str) -> bool:
-    return isinstance(side, Loaded) and name in side.model.interface.inputs
+    return isinstance(side, ModelSide) and name in side.model.interface.inputs
 
 
 def _with_images_like(side: Side, outputs: Outputs, others: Outputs) -> Outputs:
     """Pixels may differ a little, as floats do. Beside a plain tensor, channels come first."""
-    specs = side.model.interface.outputs.values() if isinstance(side, Loaded) else ()
+    specs = side.model.interface.outputs.values() if isinstance(side, ModelSide) else ()
     shapes = {y.squeeze().shape for y in others.values()}
     images: Outputs = {}
     for spec in (spec for spec in specs if spec.image and spec.name in outputs):
@@ -189,11 +202,12 @@ def arithmetic_among(usual: Arithmetic, *sides: Outputs) -> Arithmetic:
 
 def with_recordings(comparison: Comparison, sample: str) -> Comparison:
     """The comparison for one sample of a data set."""
-    from offchip.comparing.sides import recording
 
     def own(side: Side) -> Side:
         return (
-            recording(side.file_for(sample)) if isinstance(side, Recorded) and side.folder else side
+            recording(side.file_for(sample))
+            if isinstance(side, RecordedSide) and side.folder
+            else side
         )
 
     return replace(comparison, actual=own(comparison.actual), expected=own(comparison.expected))

@@ -44,21 +44,21 @@ def from_archive(file: Path) -> Any:
     try:
         return torch.export.load(file)
     except Exception as error:
-        raise ModelError(f"torch.export.load cannot read {file}: {error}") from error
+        raise ModelError(f"torch.export.load cannot read {file}: {error}", file=file) from error
 
 
-def call(program: Any, inputs: Mapping[str, Any], label: str) -> Any:
+def call(module: Any, inputs: Mapping[str, Any], label: str) -> Any:
     """Inputs go by name if `forward` has those names, and else in order."""
     torch = _torch()
-    floats = _float_type(torch, program)
+    floats = _float_type(torch, module)
     tensors = {name: _tensor(torch, value, floats) for name, value in inputs.items()}
     with _blaming(f"{label} failed on these inputs"), torch.no_grad():
-        if isinstance(program, torch.export.ExportedProgram):
-            return _call_exported(program, tensors)
-        with _evaluating(torch, program):
-            if tensors.keys() <= set(_parameters(getattr(program, "forward", program))):
-                return program(**tensors)
-            return program(*tensors.values())
+        if isinstance(module, torch.export.ExportedProgram):
+            return _call_exported(module, tensors)
+        with _evaluating(torch, module):
+            if tensors.keys() <= set(_parameters(getattr(module, "forward", module))):
+                return module(**tensors)
+            return module(*tensors.values())
 
 
 def _call_exported(program: Any, tensors: dict[str, Any]) -> Any:
@@ -74,9 +74,9 @@ def _call_exported(program: Any, tensors: dict[str, Any]) -> Any:
     return program.module()(*arguments, **keywords)
 
 
-def _float_type(torch: Any, program: Any) -> Any:
+def _float_type(torch: Any, module: Any) -> Any:
     """That of a module's weights, if they have but one."""
-    weights = program.parameters() if isinstance(program, torch.nn.Module) else ()
+    weights = module.parameters() if isinstance(module, torch.nn.Module) else ()
     types = {weight.dtype for weight in weights if weight.is_floating_point()}
     return types.pop() if len(types) == 1 else torch.float32
 
@@ -92,17 +92,17 @@ def _tensor(torch: Any, value: Any, floats: Any) -> Any:
 
 
 @contextmanager
-def _evaluating(torch: Any, program: Any) -> Iterator[None]:
+def _evaluating(torch: Any, module: Any) -> Iterator[None]:
     """Dropout would make the results random, and a batch norm would learn from the inputs."""
-    modules = program.modules() if isinstance(program, torch.nn.Module) else ()
-    training = [module for module in modules if getattr(module, "training", False)]
-    for module in training:
-        module.training = False
+    parts = module.modules() if isinstance(module, torch.nn.Module) else ()
+    training = [part for part in parts if getattr(part, "training", False)]
+    for part in training:
+        part.training = False
     try:
         yield
     finally:
-        for module in training:
-            module.training = True
+        for part in training:
+            part.training = True
 
 
 @contextmanager
@@ -125,5 +125,7 @@ def _torch() -> Any:
     try:
         import torch
     except ImportError:
-        raise InputError("comparing with PyTorch needs it installed: pip install torch.") from None
+        raise InputError(
+            "comparing with PyTorch needs it installed.", remedy="Run `pip install torch`."
+        ) from None
     return torch

@@ -17,6 +17,7 @@ from offchip.spec import Array, Interface, Spec, show_shape, usual_shape, workin
 Shapes = Mapping[str, tuple[int, ...]]
 
 _LENGTH_WORDS = {"len", "lens", "length", "lengths"}
+_CACHE_WORDS = {"cache", "cached", "kv", "past"}
 _POSITION_WORDS = {"pos", "position", "positions"}
 _PADDING_WORDS = {"pad", "padding"}
 _SOUND_WORDS = {"audio", "pcm", "signal", "wav", "waveform"}
@@ -40,6 +41,17 @@ def made_up(
             remedy="Give it with -i, or a smaller --shape.",
         )
     return {n: _value(s, chosen, rng).astype(working_dtype(s.dtype)) for n, s in wanted.items()}
+
+
+def tamed(values: Mapping[str, Array]) -> dict[str, Array]:
+    """Made-up values with the least integers that make sense, for a model that indexes by them."""
+
+    def tame(name: str, value: Array) -> Array:
+        if value.dtype.kind not in "iu" or "mask" in (words := _words(name)):
+            return value
+        return np.full_like(value, 1 if words & _LENGTH_WORDS else 0)
+
+    return {name: tame(name, value) for name, value in values.items()}
 
 
 def likely_shape(interface: Interface, name: str, known: Shapes) -> tuple[int, ...]:
@@ -106,7 +118,8 @@ def _value(spec: Spec, shapes: Shapes, rng: np.random.Generator) -> Array:
     if kind == "b":
         return rng.integers(0, 2, shape)
     if words & _LENGTH_WORDS and len(shape) <= 1:
-        return np.full(shape, _sequence_length(spec.name, shapes))
+        # The length of a cache is also where the next step goes, so a full one has no room.
+        return np.full(shape, 1 if words & _CACHE_WORDS else _sequence_length(spec.name, shapes))
     if math.prod(shape) == 1:
         return np.full(shape, 0 if words & _POSITION_WORDS else 1)
     if kind not in "iu":  # positive, so that a quotient, a root or a logarithm is finite

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from offchip.errors import InputError
 from offchip.spec import COLOUR, Array, Spec, usual_shape
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+_USUAL_WHITES = (1, 255, 65_535, 2**31 - 1, 2**32 - 1)
 
 
 def pixels(spec: Spec, value: Any) -> Any:
@@ -18,9 +21,43 @@ def pixels(spec: Spec, value: Any) -> Any:
     pil = sys.modules.get("PIL.Image")  # whoever holds an image has imported it
     if pil is None or not isinstance(value, pil.Image):
         return value
-    if value.mode.startswith("I;16") and spec.image != "F":  # converting would clip it
-        value = pil.fromarray(np.rint(np.asarray(value) / 257).astype(np.uint8))
+    if is_deep(value) and spec.image != "F":  # converting would clip it, or leave it black
+        value = in_eight_bits(value, white_of(value, f"input {spec.name!r}"))
     return np.asarray(value.convert("RGB" if spec.image in COLOUR else spec.image))
+
+
+def is_deep(image: Image) -> bool:
+    """Whether it is grey, with 16 or 32 bits to a pixel."""
+    return image.mode.startswith(("I", "F"))
+
+
+def white_of(image: Image, label: str) -> int:
+    """The value that means white in a deep picture. With 32 bits, only its values can tell."""
+    if image.mode.startswith("I;16"):
+        return 65_535
+    values = np.asarray(image)
+    low, high = float(values.min()), float(values.max())
+    for white in _USUAL_WHITES:
+        overshoot = white / 10  # as after sharpening or resampling
+        if high <= white + overshoot:
+            if low >= -overshoot and (white == 1 or not is_dark(high, white)):
+                return white
+            break
+    raise InputError(
+        f"cannot tell what is black and what is white in {label}, whose values run from {low:g}"
+        f" to {high:g}.",
+        remedy="Scale them to run from 0 to 1, or give them as an array.",
+    )
+
+
+def is_dark(brightest: float, white: float) -> bool:
+    return brightest <= white / 16
+
+
+def in_eight_bits(image: Image, white: int) -> Image:
+    from PIL.Image import fromarray
+
+    return fromarray(np.rint(np.asarray(image) * (255 / white)).clip(0, 255).astype(np.uint8))
 
 
 def to_tensor(spec: Spec, rows: Array) -> Array:

@@ -1,1 +1,1 @@
-"""Whole folders of inputs: finding their samples, resuming, and spreading the work."""
+"""The work behind the commands: from files to a model, and from its outputs to files."""

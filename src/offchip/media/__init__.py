@@ -1,5 +1,1 @@
-"""The files and literals that commands take inputs from, and the files that they write."""
-
-from collections.abc import Callable
-
-Note = Callable[[str], None]  # told of each change made to the user's data
+"""Reading and writing arrays, pictures and sound. Nothing here knows of a model."""

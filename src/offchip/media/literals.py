@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,38 @@ from offchip.base import limits
 from offchip.errors import InputError
 from offchip.spec import Array
 
-_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)|true|false")
+_NUMBER = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)|true|false")
+_INTEGER = re.compile(r"[-+]?\d{1,18}")  # which fits in 64 bits
 _SPELLINGS = str.maketrans({"\N{MINUS SIGN}": "-", "(": "[", ")": "]"})
 
 
-def parse_literal(text: str) -> Array | None:
+Number = bool | int | float
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Values that were written as text. Unlike a saved array, they need not spell out a shape."""
+
+    array: Array
+
+
+def parse_number(text: str) -> Number | None:
+    plain = _plain(text)
+    if not _NUMBER.fullmatch(plain):
+        return None
+    if plain in ("true", "false"):
+        return plain == "true"
+    return int(plain) if _INTEGER.fullmatch(plain) else float(plain)
+
+
+def parse_literal(text: str) -> Numbers | None:
     """The value that `text` spells, or None if it is not meant as one."""
     # Quotes are still there when the shell is cmd.exe.
-    plain = unicodedata.normalize("NFKC", text).translate(_SPELLINGS).lower().strip(" \t\r\n'\"")
-    if _NUMBER.fullmatch(plain):
-        return np.asarray(_number(plain))
+    plain = _plain(text).strip(" \t\r\n'\"")
+    if (number := parse_number(plain)) is not None:
+        return Numbers(np.asarray(number))
     if plain.startswith("["):
-        return _array(plain, text)
+        return Numbers(_array(plain, text))
     if all(_NUMBER.fullmatch(item) for item in re.split(r"\s*[,;]\s*|\s+", plain)):
         raise InputError(
             f"{text!r} could be one number or several.",
@@ -29,6 +50,12 @@ def parse_literal(text: str) -> Array | None:
             " list in brackets, as in [1, 2].",
         )
     return None
+
+
+def _plain(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text)
+    return text.translate(_SPELLINGS).lower()
 
 
 def _array(plain: str, text: str) -> Array:
@@ -49,8 +76,8 @@ def _array(plain: str, text: str) -> Array:
                 raise refusal("a ']' has no '['")
             finished = open_lists.pop()
             open_lists[-1].append(finished)
-        elif _NUMBER.fullmatch(token):
-            open_lists[-1].append(_number(token))
+        elif (number := parse_number(token)) is not None:
+            open_lists[-1].append(number)
         else:
             raise refusal(f"{token!r} is not a number")
     if len(open_lists) > 1:
@@ -61,9 +88,3 @@ def _array(plain: str, text: str) -> Array:
         return np.array(open_lists[0][0])
     except ValueError:
         raise refusal("its rows differ in length") from None
-
-
-def _number(token: str) -> bool | int | float:
-    if token in ("true", "false"):
-        return token == "true"
-    return int(token) if re.fullmatch(r"[-+]?\d{1,18}", token) else float(token)

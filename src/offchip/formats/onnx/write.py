@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from offchip.base.files import StrPath, require_room, whole_file, writable_path
+from offchip.base.interrupts import uninterrupted
 from offchip.errors import InputError
 from offchip.graph.builder import Builder
 from offchip.graph.rewrites import dodge_faults, tidy
@@ -62,8 +63,9 @@ def _save_with_data(model: ir.Model, path: Path) -> Path:
         require_room(path.parent, weight_bytes(model))
         with tempfile.TemporaryDirectory(prefix=".offchip-", dir=path.parent) as scratch:
             ir.save(model, Path(scratch, path.name), "protobuf", external_data=data, max_workers=1)
-            for name in (data, path.name):
-                Path(scratch, name).replace(path.parent / name)
+            with uninterrupted():  # or new weights might lie beside an old graph
+                for name in (data, path.name):
+                    Path(scratch, name).replace(path.parent / name)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}.") from error
     return path.parent / data

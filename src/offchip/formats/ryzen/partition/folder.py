@@ -8,6 +8,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from offchip.base.interrupts import uninterrupted
 from offchip.errors import InputError, ModelError, OffchipError
 from offchip.formats.onnx.read import read
 from offchip.formats.onnx.write import INLINE_BYTES
@@ -31,13 +32,7 @@ def staged(folder: Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix=".offchip-", dir=folder) as scratch:
             Path(scratch, "cache").mkdir()
             yield Path(scratch)
-            # The wrapper goes first and comes last, so a mixture never looks like a model.
-            for name in _OWN_NAMES:
-                with suppress(FileNotFoundError):
-                    shutil.move(folder / name, Path(scratch, f"old {name}"))
-            for name in reversed(_OWN_NAMES):
-                with suppress(FileNotFoundError):
-                    Path(scratch, name).replace(folder / name)
+            _swap(Path(scratch), folder)
     except OSError as error:
         raise InputError(f"cannot write {folder}: {error.strerror or error}.") from error
     finally:
@@ -59,6 +54,17 @@ def write_constant(content: ConstantFile, folder: Path, rounding: Rounding) -> N
                 file.write(piece.part.pack(piece.weight(), piece.bias, rounding).data)
             except ValueError as error:
                 raise ModelError(f"cannot pack {content.tensor_name!r}: {error}.") from None
+
+
+@uninterrupted()
+def _swap(scratch: Path, folder: Path) -> None:
+    """The wrapper goes first and comes last, so a mixture never looks like a model."""
+    for name in _OWN_NAMES:
+        with suppress(FileNotFoundError):
+            shutil.move(folder / name, scratch / f"old {name}")
+    for name in reversed(_OWN_NAMES):
+        with suppress(FileNotFoundError):
+            (scratch / name).replace(folder / name)
 
 
 def _refuse_to_overwrite(folder: Path) -> None:

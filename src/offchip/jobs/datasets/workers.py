@@ -1,6 +1,7 @@
 """Does the same work on many samples, in this process or on a Ray cluster.
 
 Samples are read, and results are written, only here. A worker needs nothing but the model.
+What it is sent names files by strings: a Path of one system does not unpickle on another.
 """
 
 import logging
@@ -10,41 +11,48 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
+from offchip.base.wording import counted
 from offchip.errors import InputError, OffchipError
+from offchip.jobs.listener import Note
+from offchip.jobs.reading.steps import Steps
 
 Work = Callable[[Any], Any]
 # A sample's name, with its payload or its result. An error stands for either.
-Item = tuple[str, Any]
+Sample = tuple[str, Any]
 _QUEUED_PER_WORKER = 2
 
 
-def in_process(work: Work, items: Iterable[Item]) -> Iterator[Item]:
-    return ((name, _attempt(work, payload)) for name, payload in items)
+def in_process(work: Work, items: Iterable[Sample]) -> Iterator[Sample]:
+    return ((name, attempt(work, payload)) for name, payload in items)
 
 
-def on_ray(work: Work, items: Iterable[Item], address: str, cores: int) -> Iterator[Item]:
-    """Results come as they are ready. Each task takes `cores` of the cluster's."""
-    ray = _connected(address)
+def on_ray(
+    work: Work, items: Iterable[Sample], address: str, threads: int | None, note: Note
+) -> Iterator[Sample]:
+    """Results come as they are ready. Each task takes a core for each thread, by default one."""
+    ray, cores = _connected(address), threads or 1
     try:
+        _require_cores(ray, threads, note)
         available = ray.cluster_resources().get("CPU", 0)
         task, packed = ray.remote(num_cpus=cores)(_task), ray.put(pickle.dumps(work))
         running: dict[Any, str] = {}
 
-        def finished() -> Item:
+        def finished() -> Sample:
             (reference,), _ = ray.wait(list(running))
             name = running.pop(reference)
             try:
                 return name, ray.get(reference)
             except ray.exceptions.RayTaskError as error:  # it would be the same for every sample
                 raise InputError(
-                    f"a Ray worker failed: {error.cause} Each needs this version of offchip, and "
-                    "the model at the same path or as an hf:// address."
+                    f"a Ray worker failed: {error.cause}",
+                    remedy="Each needs this version of offchip, and the model at the same path or"
+                    " as an hf:// address.",
                 ) from error
             except ray.exceptions.RayError as error:
                 return name, OffchipError(f"its worker was lost ({type(error).__name__}).")
 
         for name, payload in items:
-            running[task.remote(packed, payload)] = name
+            running[task.remote(packed, attempt(_in_memory, payload))] = name
             if len(running) >= _QUEUED_PER_WORKER * max(available // cores, 1):
                 yield finished()
                 available = ray.cluster_resources().get("CPU", 0)  # a cluster may grow
@@ -63,7 +71,7 @@ def _connected(address: str) -> Any:
     try:
         import ray
     except ImportError:
-        raise InputError("--ray needs Ray: pip install ray.") from None
+        raise InputError("--ray needs Ray.", remedy="Run `pip install ray`.") from None
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
@@ -71,8 +79,29 @@ def _connected(address: str) -> Any:
     return ray
 
 
+def _require_cores(ray: Any, threads: int | None, note: Note) -> None:
+    """Ray would keep a task that no node can take, for ever."""
+    nodes = (node for node in ray.nodes() if node["Alive"])
+    most = int(max((node["Resources"].get("CPU", 0) for node in nodes), default=0))
+    if threads is not None and threads > most:
+        raise InputError(
+            f"--threads {threads} needs a node with {counted(threads, 'core')}, and the cluster's"
+            f" largest has {most}.",
+            remedy="Ask for fewer threads, or add a larger node.",
+        )
+    if not most:  # a cluster that scales by itself starts its first worker when a task waits
+        note("the cluster has no cores yet. Waiting for a node to join it.")
+
+
 def _task(packed: bytes, payload: Any) -> Any:
-    return _attempt(_unpacked(packed), payload)
+    return attempt(_in_memory, attempt(_unpacked(packed), payload))
+
+
+def _in_memory(value: Any) -> Any:
+    """What is read or computed only as it is used cannot go to another machine."""
+    if isinstance(value, Steps):
+        return value.in_memory()
+    return list(value) if isinstance(value, Iterator) else value
 
 
 @lru_cache(maxsize=1)
@@ -82,7 +111,8 @@ def _unpacked(packed: bytes) -> Work:
     return work
 
 
-def _attempt(work: Work, payload: Any) -> Any:
+def attempt(work: Work, payload: Any) -> Any:
+    """The result, or the error that stands for it."""
     try:
         return payload if isinstance(payload, OffchipError) else work(payload)
     except OffchipError as error:

@@ -3,24 +3,18 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option
-
-from offchip.cli import console
-from offchip.errors import InputError, OffchipError, printable
-from offchip.jobs import workers
-from offchip.jobs.folders import DataSet, data_set
-from offchip.jobs.journal import Journal, stamps
+from offchip.base.files import is_disk_full
+from offchip.errors import OffchipError, printable
+from offchip.jobs.datasets import workers
+from offchip.jobs.datasets.folders import DataSet
+from offchip.jobs.datasets.journal import Journal, stamps
+from offchip.jobs.listener import Listener, Note, say_nothing
 from offchip.loading import cache
 from offchip.loading.loaded import LoadedModel
-from offchip.media import Note
-
-Ray = Annotated[
-    str | None,
-    Option(metavar="ADDRESS", help="Spread a folder of inputs over this running Ray cluster."),
-]
 
 
 @dataclass
@@ -44,29 +38,31 @@ class Job:
     more_files: Callable[[str], list[Path]]  # a sample is done again if one of these changes
     lasting: bool = True  # whether the journal is kept for another try at the bad samples
 
-    def run(self, address: str | None, cores: int | None) -> Outcome:
+    def run(self, address: str | None, cores: int | None, listener: Listener) -> Outcome:
+        """In this process, or on the Ray cluster at `address` with `cores` for each sample."""
         outcome, samples = Outcome(), self.data.samples
         for name in samples:
             if (result := self.journal.result(name, self._files(name))) is not None:
                 outcome.results[name] = result
         if outcome.results:
             outcome.resumed = len(outcome.results)
-            console.note(f"resuming: {outcome.resumed:,} of {len(samples):,} samples are done.")
+            listener.note(f"resuming: {outcome.resumed:,} of {len(samples):,} samples are done.")
         left = [name for name in samples if name not in outcome.results]
+        payloads = self._payloads(left, listener.note)
         if address is None:
-            done = workers.in_process(self.work, self._payloads(left))
+            done = workers.in_process(self.work, payloads)
         else:
-            done = workers.on_ray(self.work, self._payloads(left), address, cores or 1)
-        for name, result in console.progress(done, len(left), "samples"):
-            try:
-                if isinstance(result, OffchipError):
-                    raise result
-                outcome.results[name] = self.finish(name, result)
-            except OffchipError as error:
-                outcome.errors[name] = str(error)
-                console.warn(printable(f"sample {name}: {error}"))  # a file may have any name
+            done = workers.on_ray(self.work, payloads, address, cores, listener.note)
+        for name, computed in listener.progress(done, len(left), "samples"):
+            result = workers.attempt(partial(self.finish, name), computed)
+            if not isinstance(result, OffchipError):
+                outcome.results[name] = result
+                self.journal.add(name, self._files(name), result)
+            elif is_disk_full(result.__cause__):  # which is no fault of this sample's
+                raise result
             else:
-                self.journal.add(name, self._files(name), outcome.results[name])
+                outcome.errors[name] = str(result)
+                listener.warn(printable(f"sample {name}: {result}"))  # a file may have any name
         if not (outcome.errors and self.lasting):
             self.journal.remove()
         return outcome
@@ -74,22 +70,14 @@ class Job:
     def _files(self, sample: str) -> list[Path]:
         return [*self.data.files(sample), *self.more_files(sample)]
 
-    def _payloads(self, samples: Iterable[str]) -> Iterator[workers.Item]:
-        note: Note = console.note
+    def _payloads(self, samples: Iterable[str], note: Note) -> Iterator[workers.Sample]:
         for name in samples:
             try:
                 payload = self.read(self.data.arguments(name), note)
-                note = _say_nothing  # what was done to the first sample stands for the rest
+                note = say_nothing  # what was done to the first sample stands for the rest
             except OffchipError as error:
                 payload = error
             yield name, payload
-
-
-def data_set_for(inputs: Sequence[str] | None, address: str | None) -> DataSet | None:
-    data = data_set(inputs or ())
-    if address is not None and data is None:
-        raise InputError("--ray needs a folder of inputs: -i FOLDER.")
-    return data
 
 
 def job_name(data: DataSet, models: Sequence[LoadedModel], *settings: object) -> str:
@@ -105,7 +93,3 @@ def _paths_in(argument: str) -> list[Path]:
     value = argument.partition("=")[2]
     parts = argument, value, argument.rpartition(":")[0], value.rpartition(":")[0]
     return [Path(os.path.expanduser(part)) for part in parts if part]  # noqa: PTH111 (never raises)
-
-
-def _say_nothing(message: str) -> None:
-    pass

@@ -1,0 +1,92 @@
+"""A comparison on each sample of a data set, and what the samples add up to."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from offchip.checks.closeness import Difference
+from offchip.checks.report import Report
+from offchip.comparing.comparison import Comparison, with_recordings
+from offchip.comparing.judge import Judge
+from offchip.comparing.outputs import Outputs
+from offchip.comparing.sides import RecordedSide, Side, TorchFile, TorchSide
+from offchip.jobs.datasets.folders import DataSet
+from offchip.jobs.datasets.job import Job, Outcome, job_name
+from offchip.jobs.datasets.journal import Journal, stamps
+from offchip.jobs.listener import say_nothing
+from offchip.jobs.reading.reader import Read
+from offchip.loading import cache
+
+
+@dataclass(frozen=True)
+class Totals:
+    outcome: Outcome
+    samples: dict[str, list[Difference]]  # of those that could be run
+    report: Report  # with each output at its worst, and the trace of `worst_sample`
+    worst_by_output: list[str]  # the sample that each of the report's outputs is from
+    worst_sample: str | None
+
+    @property
+    def failed_samples(self) -> list[str]:
+        return [name for name, outputs in self.samples.items() if any(y.fault for y in outputs)]
+
+
+@dataclass(frozen=True)
+class DataSetComparison:
+    comparison: Comparison
+    data: DataSet
+    judge: Judge
+    read: Read
+
+    def job(self, *settings: object) -> Job:
+        """`settings` is whatever else the results depend on."""
+        comparison, sides = self.comparison, self.comparison.sides
+        modules = [side for side in sides if isinstance(side, TorchSide)]
+        for side in modules:
+            side.load()  # a fault in its script is not one of each sample
+        models, labels = [side.model for side in comparison.models], [s.label for s in sides]
+        files = stamps(filter(None, map(_own_file, sides)))
+        name = job_name(self.data, models, labels, files, comparison.names, self.judge, settings)
+        journal = Journal(cache.folder() / f"{name}.journal", name)
+        # A script's weights and imports may change unseen, so its results do not outlast the job.
+        lasting = not modules
+        return Job(
+            self.data, journal, self.read, comparison, self._measure, self._recordings, lasting
+        )
+
+    def totals(self, outcome: Outcome, for_page: bool) -> Totals:
+        samples = {
+            name: [Difference(**output | {"shape": tuple(output["shape"])}) for output in outputs]
+            for name, outputs in sorted(outcome.results.items())
+        }
+        worst: dict[str, tuple[str, Difference]] = {}
+        for name, outputs in samples.items():
+            for output in outputs:
+                if output.name not in worst or output.rank < worst[output.name][1].rank:
+                    worst[output.name] = name, output
+        report, traced = Report(tolerance=self.judge.limits()), None
+        if worst:
+            traced, _ = min(worst.values(), key=lambda pair: pair[1].rank)
+            work = self.read(self.data.arguments(traced), say_nothing)
+            report = self.judge.report(with_recordings(self.comparison, traced), work, for_page)
+        report = replace(report, outputs=[output for _, output in worst.values()])
+        return Totals(outcome, samples, report, [name for name, _ in worst.values()], traced)
+
+    def _measure(self, sample: str, outputs: tuple[Outputs, Outputs]) -> list[dict[str, Any]]:
+        own = with_recordings(self.comparison, sample)
+        actual, expected = (
+            side.arrays if isinstance(side, RecordedSide) else found
+            for side, found in zip(own.sides, outputs, strict=True)
+        )
+        return list(map(asdict, own.measure(actual, expected, self.judge.limits(actual, expected))))
+
+    def _recordings(self, sample: str) -> list[Path]:
+        recorded = (side for side in self.comparison.sides if isinstance(side, RecordedSide))
+        return [side.file_for(sample) for side in recorded if side.folder]
+
+
+def _own_file(side: Side) -> Path | None:
+    """The one file that holds a side, unless it is a model."""
+    if isinstance(side, TorchSide) and isinstance(side.make, TorchFile):
+        return Path(side.make.path)
+    return Path(side.label) if isinstance(side, RecordedSide) and not side.folder else None

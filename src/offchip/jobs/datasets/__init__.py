@@ -1,0 +1,1 @@
+"""Whole folders of inputs: finding their samples, resuming, and spreading the work."""
