@@ -107,6 +107,20 @@ def test_those_inputs_do_meet_int16_activations(graphs):
     assert ("as int16" in engine.listing) == graphs.target.has_dot_pairs
 
 
+def test_layers_that_share_an_input_round_it_once_for_the_one_that_ignores_most(graphs, normal):
+    ignored = np.zeros((K, N), bool)
+    ignored[:85, 0] = True
+    layers = [made("int8", (K, N), np.float16, each) for each in (None, ignored)]
+    x = normal(24, K)
+    x[:, :85] = 1e3
+    engine = graphs.engine(
+        lambda g, x: [g.MatMul(x, g.constant(weight)) for weight, _ in layers], [x], fast=True
+    )
+    for y, (_, exact) in zip(engine.run([x]), layers, strict=True):
+        assert_accurate(y, x, exact, np.float16)
+    assert engine.listing.count("as int16") == graphs.target.has_dot_pairs
+
+
 def test_weights_that_leave_whole_blocks_unread_meet_float32_activations(graphs, normal):
     ignored = np.arange(K)[:, None] % 2 == np.arange(N) % 2
     weight, exact = made("int8", (K, N), np.float16, ignored)

@@ -72,7 +72,9 @@ class _RowRounder:
         most that share to its mean. What is left must still be within the headroom.
         """
         f = self.f
-        needed = self.rounding.ignored_share + (_CLIPPING / HEADROOM) ** 2
+        share = self.rounding.ignored_share + (_CLIPPING / HEADROOM) ** 2
+        # As an argument, so that layers still share their kernel.
+        needed = f.argument(math.ceil(share * 1024)).to("float") / 1024
         limit = Variable(peak.at_most(_LARGEST_FLOAT))
         with f.forever() as found:
             f.leave(found, ~(peak < math.inf))  # no result is finite, so no rounding matters

@@ -58,8 +58,7 @@ def prepared_gemm(s: Schedule, a: Tensor, b: RightSide, k_axes: int) -> Gemm:
     panels = weight_format.pack(b, s.target, width)
     gemm = Gemm(shape, batch_axes, a, panels.tensor, width, weight_format, panels.column_scale)
     if weight_format.activations == INT16:
-        rounding = RoundRows.of(a, use.ignored_share)
-        s.add(a.shape, primitive=rounding)
+        rounding = _rounded(s, a, use.ignored_share)
         return replace(gemm, a=rounding.codes, rounding=rounding)
     return gemm
 
@@ -72,6 +71,19 @@ def contiguous_along(s: Schedule, x: Tensor, axis: int) -> Tensor:
         if all(stride == 1 for _, stride in along):
             return x
     return s.materialise(x, [*(a for a in range(x.rank) if a != axis), axis])
+
+
+def _rounded(s: Schedule, a: Tensor, ignored_share: float) -> RoundRows:
+    """GEMMs that read the same rows share one rounding, which must suit them all."""
+    for i, step in enumerate(s.steps):
+        earlier = step.primitive
+        if isinstance(earlier, RoundRows) and (earlier.x.view, step.shape) == (a.view, a.shape):
+            shared = replace(earlier, ignored_share=max(earlier.ignored_share, ignored_share))
+            s.steps[i] = replace(step, primitive=shared)
+            return shared
+    rounding = RoundRows.of(a, ignored_share)
+    s.add(a.shape, primitive=rounding)
+    return rounding
 
 
 def _one_column(s: Schedule, a: Tensor, b: RightSide, k_axes: int) -> Tensor:
