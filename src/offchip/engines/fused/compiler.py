@@ -5,6 +5,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from offchip.base.interrupts import interruptibly
 from offchip.engines.fused.codegen.kernel import Kernel, Place
 from offchip.engines.fused.codegen.table import generate
 from offchip.engines.fused.linking import Constants, Formulas, Module
@@ -46,7 +47,8 @@ def compile_model(
             launches.append(_launch(step, kernel, module, formulas))
             scratch.add(kernel.scratch_bytes)
     assembly = module.text()
-    (folder / executable.CODE).write_bytes(jit.assemble(assembly, target.machine))
+    code = interruptibly(lambda: jit.assemble(assembly, target.machine))
+    (folder / executable.CODE).write_bytes(code)
     (folder / executable.ASSEMBLY).write_text(assembly, "utf-8")
     listing = schedule_listing(target, steps, [launch.kernel for launch in launches], arena)
     (folder / executable.SCHEDULE).write_text(listing, "utf-8")

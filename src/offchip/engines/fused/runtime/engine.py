@@ -54,10 +54,9 @@ class FusedEngine:
 
     def run(self, inputs: Sequence[Array], spent: Collection[tuple[int, int]] = ()) -> list[Array]:
         plan = self._plan(inputs)
-        in_place = self._in_place(inputs, spent) if plan.may_overwrite else []
-        space, outputs = self._prepare(plan, inputs, in_place)
+        space, outputs = self._prepare(plan, inputs, self._in_place(plan, inputs, spent))
         # Only the main thread handles signals, and only when native code has returned.
-        is_sliced = plan.is_long and not in_place and _on_main_thread()
+        is_sliced = plan.is_long and _on_main_thread()
         try:
             for part in plan.slices() if is_sliced else [self._whole]:
                 self._execute(plan, space, part)
@@ -109,7 +108,7 @@ class FusedEngine:
             raise RunFailure("a size is too large.") from error
 
     def _in_place(
-        self, inputs: Sequence[Array], spent: Collection[tuple[int, int]]
+        self, plan: Plan, inputs: Sequence[Array], spent: Collection[tuple[int, int]]
     ) -> list[InPlace]:
         """The outputs that this run may write over their inputs."""
         executable, allowed = self._executable, []
@@ -118,7 +117,8 @@ class FusedEngine:
             is_own = from_end == len(executable.outputs) - pair.output
             is_state = is_own and from_end <= executable.states
             is_given_up = is_state or (pair.input, pair.output) in spent
-            if is_given_up and inputs[pair.input].flags.writeable:
+            x = inputs[pair.input]
+            if is_given_up and x.flags.writeable and not plan.prefers_copy(x):
                 allowed.append(pair)
         return allowed
 

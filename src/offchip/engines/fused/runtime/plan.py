@@ -14,7 +14,7 @@ _TASKS_PER_THREAD = 16
 # Some 30 ms, so that a slice is short even if its work was much underestimated.
 _SLICE_CYCLES = 2**27
 _THREADS_COUNTED_ON = 4  # more may be busy, or may have no core
-_MOST_SLICES_IN_PLACE = 16
+_NEGLIGIBLE_COPY = 100  # cycles of a run for each byte, against which copying them costs 1%
 _SLOT_GAP = 5 * LINE  # keeps equal places in two slots from meeting in one cache set
 
 
@@ -51,9 +51,8 @@ class Plan:
         self.is_shared = bool((self.entries[:, Entry.TASKS] > 1).any())
 
         self._slice_cycles = _SLICE_CYCLES * min(threads, _THREADS_COUNTED_ON)
-        self.is_long = sum(self._work) > self._slice_cycles
-        # An update in place cannot be stopped half way, so a run that takes long copies instead.
-        self.may_overwrite = sum(self._work) <= self._slice_cycles * _MOST_SLICES_IN_PLACE
+        self._total_work = sum(self._work)
+        self.is_long = self._total_work > self._slice_cycles
 
         self.outputs = [
             ([values[r] for r in shape], np.dtype(name)) for name, shape in executable.outputs
@@ -62,6 +61,10 @@ class Plan:
         slot_bytes = (_in_lines(values[r]) + _SLOT_GAP for r in executable.slots)
         ends = itertools.accumulate(slot_bytes, initial=threads * self.scratch_bytes)
         *self.slot_offsets, self.arena_bytes = ends
+
+    def prefers_copy(self, state: Array) -> bool:
+        """A long run can be interrupted, which would leave an update in place half done."""
+        return self.is_long and state.nbytes * _NEGLIGIBLE_COPY <= self._total_work
 
     def slices(self) -> Iterator[Slice]:
         """The whole run, as groups of short launches and parts of long ones."""
