@@ -119,7 +119,7 @@ def test_the_longest_name_can_be_written(cli, echo):
     assert list(written()) == [name]
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 @pytest.mark.parametrize("unbuffered", ["", "1"])
 @pytest.mark.parametrize("arguments", [["cache"], ["--help"]])
 def test_a_full_disk_under_stdout(arguments, unbuffered):
@@ -136,7 +136,7 @@ def test_a_full_disk_under_stdout(arguments, unbuffered):
     assert done.stderr.endswith(": No space left on device.\n")
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 def test_a_full_disk_under_stderr_does_not_stop_the_work(echo):
     command = [sys.executable, "-m", "offchip", "run", echo([1]), "-i[nan]", "-oout/y.npy"]
     with Path("/dev/full").open("wb") as full:

@@ -11,9 +11,10 @@ Mark = Literal[".", ","]  # what comes before the decimals
 Cell = tuple[int, str]  # its line, and its text
 
 _GAPS = "'\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+_MINUS = "\N{MINUS SIGN}"
 _OTHER = {".": ",", ",": "."}
 _GROUPED = {
-    mark: re.compile(rf"[-+\N{{MINUS SIGN}}]?[1-9]\d?\d?([{other}{_GAPS}]\d\d\d)+([{mark}]\d*)?")
+    mark: re.compile(rf"[-+{_MINUS}]?[1-9]\d?\d?([{other}{_GAPS}]\d\d\d)+([{mark}]\d*)?")
     for mark, other in _OTHER.items()
 }
 
