@@ -31,7 +31,8 @@ def peer(reference, reference_bundle):
     """A reference model in plain ONNX Runtime, translated by a tool that is not offchip."""
 
     def load(name):
-        proto = importlib.import_module("literal_onnx").translate(reference_bundle(name))
+        literal = importlib.import_module("reference.literal_onnx")
+        proto = literal.translate(reference_bundle(name))
         session = onnxruntime.InferenceSession(proto.SerializeToString())
         return lambda **feed: session.run(None, {k: np.float32(v) for k, v in feed.items()})[0]
 
