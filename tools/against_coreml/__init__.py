@@ -1,0 +1,1 @@
+"""Compares offchip with the real Core ML on small models."""
