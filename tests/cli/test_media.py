@@ -191,6 +191,13 @@ def test_an_image_output_is_saved_as_it_is(tmp_path, mode):
     np.testing.assert_array_equal(Image.open(target.path), image)
 
 
+def test_sound_is_read_by_a_pillow_without_avif(monkeypatch):
+    Image.init()
+    monkeypatch.delitem(Image.OPEN, "AVIF", raising=False)
+    soundfile.write("clip.wav", np.zeros(8), 16000)
+    assert read_file("clip.wav").rate == 16000
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning", "error::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize(
     "kind",
@@ -211,6 +218,8 @@ def test_an_image_output_is_saved_as_it_is(tmp_path, mode):
     ],
 )
 def test_a_damaged_file_is_read_or_refused(tmp_path, kind):
+    if kind == "AVIF" and ".avif" not in Image.registered_extensions():
+        pytest.skip("this Pillow has no AVIF")
     rng = np.random.default_rng(0)
     path = tmp_path / "input.raw"  # a name that soundfile would take for a format
     with path.open("wb") as file:

@@ -31,10 +31,12 @@ def read_picture(file: InputFile) -> Picture | None:
     """The picture in a file, upright, or None if the file is not a picture."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
+    Image.init()
+    readable = [name for name in _FORMATS if name in Image.OPEN]  # an older Pillow lacks AVIF
     with file.open() as opened:
         is_tiff = opened.read(4) in _TIFF_MAGIC
         try:
-            stored = Image.open(opened, formats=_FORMATS)
+            stored = Image.open(opened, formats=readable)
             tags = dict(getattr(stored, "tag_v2", {}))
             return Picture(_as_meant(ImageOps.exif_transpose(stored), tags), file.label)
         except UnidentifiedImageError:
