@@ -45,19 +45,6 @@ def reference_bundle(reference, tmp_path_factory):
     return lambda name: reference.build(name, folder)
 
 
-def pytest_runtest_setup(item):
-    """A test needs the fused engine if it says so, or if "fused" is one of its parameters."""
-    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-    if item.get_closest_marker("fused") or "fused" in [p for p in parameters if isinstance(p, str)]:
-        from offchip import UnsupportedError
-        from offchip.engines.fused.targets.table import host
-
-        try:
-            host()
-        except UnsupportedError as error:
-            pytest.skip(str(error))
-
-
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

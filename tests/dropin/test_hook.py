@@ -17,8 +17,9 @@ import coremltools as ct, numpy as np
 {after}
 model = ct.models.MLModel({path!r})
 assert model.predict({{"x": np.float32([1, 2])}}, model.make_state())["y"].tolist() == [1, 2]
-assert not ct.utils._is_macos() or sys.platform == "darwin"
+assert not ct.utils._is_macos()
 """
+off_the_mac = pytest.mark.skipif(sys.platform == "darwin", reason="the patch does nothing there")
 PATCH = "import offchip; offchip.patch_coremltools(); offchip.patch_coremltools()"
 
 
@@ -33,15 +34,18 @@ def path(tmp_path):
     return str(converted.saved(converted.accumulator(), tmp_path))
 
 
+@off_the_mac
 def test_before_the_import_which_is_then_quiet(path, tmp_path):
     done = python("-c", PREDICT.format(before=PATCH, after="", path=path), cwd=tmp_path)
     assert "Failed to load" not in done.stderr
 
 
+@off_the_mac
 def test_after_the_import(path, tmp_path):
     python("-c", PREDICT.format(before="", after=PATCH, path=path), cwd=tmp_path)
 
 
+@off_the_mac
 def test_the_pytest_option_comes_before_conftest(path, tmp_path):
     (tmp_path / "conftest.py").write_text(PREDICT.format(before="", after="", path=path))
     (tmp_path / "test_it.py").write_text("def test_it(): pass")

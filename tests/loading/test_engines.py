@@ -24,6 +24,7 @@ def large(tmp_path):
     return tmp_path
 
 
+@pytest.mark.fused
 def test_a_crash_of_the_compiler_is_told_on_every_load(large, monkeypatch):
     monkeypatch.setattr(compiler, "compile_model", lambda *_: 1 / 0)
     for from_cache in False, True:
@@ -36,6 +37,7 @@ def test_a_crash_of_the_compiler_is_told_on_every_load(large, monkeypatch):
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
 
 
+@pytest.mark.fused
 def test_a_provider_that_does_not_start(large, monkeypatch):
     """As onnxruntime-gpu without CUDA: it lists the provider, and its sessions go without."""
     start, names = onnxruntime.InferenceSession, ["CUDAExecutionProvider", "CPUExecutionProvider"]

@@ -29,7 +29,8 @@ class ProgramCases(Cases):
         testing_utils.compare_backend = self._noting_looseness(testing_utils)
 
     def wants(self, item: pytest.Item) -> bool:
-        return "neuralnetwork" not in backend_of(item)
+        measures_time = item.name == "test_efficient_type_inference"  # and predicts nothing
+        return "neuralnetwork" not in backend_of(item) and not measures_time
 
     def group(self, item: pytest.Item) -> str:
         return "fp16" if "fp16" in backend_of(item) else "fp32"
