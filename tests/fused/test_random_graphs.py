@@ -7,8 +7,10 @@ import random
 
 import numpy as np
 import pytest
+from fused.forms import weight_of
 
 from offchip.engines.fused.targets.table import host
+from offchip.graph.compression import Compressed
 
 SIZES = (1, 2, 3, 5, 7, 8, 12, 16, 17, 33, 50, 67)
 MOST_ELEMENTS = 40_000
@@ -178,7 +180,31 @@ class Maker:
             return self.g.AveragePool(x, count_include_pad=self.r.randint(0, 1), **attributes)
 
 
-def check(graphs, seed):
+class CompressingMaker(Maker):
+    """Its weights have random blocks. Their values are exact in fp16."""
+
+    def weight(self, *shape, fan_in=1):
+        if len(shape) < 2:
+            return super().weight(*shape, fan_in=fan_in)
+        block = tuple(self.r.choice([1, n, n, self.r.randint(1, n)]) for n in shape)
+        grid = tuple(-(-n // length) for n, length in zip(shape, block, strict=True))
+        bits, unit = self.r.choice([2, 4, 8]), 2.0 ** -round(math.log2(fan_in) / 2)
+        codes = self.rng.integers(0, 2**bits, shape, np.uint8)
+        if self.r.random() < 0.3:
+            table = (self.rng.standard_normal((*grid, 2**bits)) * unit).astype(np.float16)
+            parts = {"table": lambda: table}
+        else:
+            scale = self.rng.integers(4, 8, grid) * unit / 2 ** (bits + 1)
+            offset = 2 ** (bits - 1) + self.rng.integers(0, self.r.choice([1, 2]), grid)
+            parts = {"scale": lambda: scale, "offset": lambda: offset}
+        compressed = Compressed(shape, block, bits, False, lambda: codes, **parts)
+        return self.g.constant(weight_of(compressed, np.float16))
+
+    op_convolve_again = Maker.op_convolve
+    op_convolve_transposed_again = Maker.op_convolve_transposed
+
+
+def check(graphs, seed, maker=Maker, fast=False):
     r, rng = random.Random(seed), np.random.default_rng(seed)
     dims = [r.choice(SIZES[:9]) for _ in range(r.randint(2, 4))]
     if flexible := seed % 3 == 0:
@@ -189,7 +215,11 @@ def check(graphs, seed):
         for sizes in LENGTHS[: 3 if flexible else 1]
     ]
     graphs.compare(
-        lambda g, *xs: Maker(g, seed).grow(xs, 10), *feeds, dims=[dims] * 2, tolerance=1e-4
+        lambda g, *xs: maker(g, seed).grow(xs, 10),
+        *feeds,
+        dims=[dims] * 2,
+        fast=fast,
+        tolerance=2**-11 if fast else 1e-4,  # the first is one rounding to fp16
     )
 
 
@@ -204,3 +234,10 @@ def test_random_graph(graphs, seed, monkeypatch):
 @pytest.mark.parametrize("seed", range(24, 400))
 def test_many_random_graphs(graphs, each_width, seed):
     check(graphs, seed)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(8), *(pytest.param(n, marks=pytest.mark.slow) for n in range(8, 200))]
+)
+def test_random_graph_with_compressed_weights(graphs, each_width, seed):
+    check(graphs, seed, CompressingMaker, fast=True)

@@ -112,6 +112,7 @@ def _launch(step: Step, kernel: Kernel, module: Module, formulas: Formulas) -> L
         arguments=formulas.refs(kernel.arguments),
         units=formulas.ref(kernel.units),
         work=formulas.ref(kernel.work),
+        is_compute_bound=kernel.is_compute_bound,
         in_order=kernel.in_order,
         origin=step.origin,
     )

@@ -58,6 +58,7 @@ class _GemmKernel:
         blocks = ceil_divide(gemm.m, block)
         f.units = count(gemm.shape[: gemm.batch_axes]) * blocks * panels
         f.work = count(self.outer) * panels * vectors * (gemm.k + _EPILOGUE_CYCLES)
+        f.is_compute_bound = True
         if not gemm.is_packed:
             f.work += f.units * vectors * gemm.k * _FILLING_CYCLES
         with f.loop(f.begin, f.end) as index:

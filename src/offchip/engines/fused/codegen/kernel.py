@@ -43,6 +43,7 @@ class Kernel(Function):
         self.scratch_bytes: Size = 0
         self.units: Size = 0
         self.work: Size = 0  # of all units together; roughly, in processor cycles
+        self.is_compute_bound = False  # or else `work` counts on its memory being cached
         self.in_order = False  # whether one thread must do all units, one after another
         self._sizes: dict[Size, Reg] = {}
         self._starts: dict[tuple[Buffer | None, Size], Reg] = {}

@@ -72,6 +72,7 @@ class Launch(NamedTuple):
     arguments: list[Ref]
     units: Ref
     work: Ref  # roughly, in processor cycles
+    is_compute_bound: bool  # or else `work` counts on its memory being cached
     in_order: bool  # one thread must do all units
     origin: Origin
 
