@@ -132,7 +132,7 @@ def test_weights_that_leave_whole_blocks_unread_meet_float32_activations(graphs,
 
 def test_sums_of_int16_products_do_not_overflow(graphs, each_width):
     codes = np.full((2050, N), -128, np.int8)
-    x = np.float32([[-3], [3], [1e-3]]).repeat(2050, 1)
+    x = np.float32([[-3], [3], [2**-10]]).repeat(2050, 1)
     (y,) = linear(graphs, int8_weight(codes, 0.5)).run([x])
     np.testing.assert_allclose(y, x.astype(float) @ (codes * 0.5), rtol=1e-6)
 

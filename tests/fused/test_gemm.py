@@ -1,5 +1,7 @@
 """Matrix products, in each stored form of the weights."""
 
+import tracemalloc
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -85,6 +87,18 @@ def test_a_batch_of_weights_packed_in_several_chunks(graphs, normal, monkeypatch
         return g.MatMul(x, g.Transpose(g.reshape(g.constant(weight), [192, 3, 70]), perm=[1, 0, 2]))
 
     graphs.compare(body, [normal(3, 5, 192)], fast=True, tolerance=1e-4)
+
+
+def test_packing_int4_takes_less_memory_than_its_codes_would_as_fp16(graphs, normal):
+    weight, _ = made("int4 in blocks", (2048, 4096), np.float16)
+    x = normal(4, 2048)
+    tracemalloc.start()
+    try:
+        graphs.engine(lambda g, x: g.MatMul(x, g.constant(weight)), [x], fast=True)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2 * weight.size
 
 
 def test_only_fast_skips_rounding_a_weight(graphs):
