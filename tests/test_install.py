@@ -6,9 +6,13 @@ import sys
 import tomllib
 from pathlib import Path
 
+import onnxruntime
 import pytest
 from mil import program
 from packaging.requirements import Requirement
+
+import offchip
+from offchip.errors import EngineWarning
 
 PYPROJECT = Path(__file__).parents[1] / "pyproject.toml"
 WITHOUT_LLVMLITE = """
@@ -40,6 +44,12 @@ def test_only_what_has_a_wheel_is_asked_for(
     assert any(each.name == "llvmlite" for each in needed) == has_llvmlite
     bounds = [each.specifier for each in needed if each.name == "onnxruntime"]
     assert bounds and all(newest_onnxruntime in bound for bound in bounds)
+
+
+def test_an_old_onnx_runtime_gets_a_warning(monkeypatch):
+    monkeypatch.setattr(onnxruntime, "__version__", "1.23.2")
+    with pytest.warns(EngineWarning, match="ONNX Runtime 1.23.2 is older"):
+        offchip.load(PYPROJECT.parent / "examples" / "digits.mlpackage")
 
 
 def test_without_llvmlite_a_large_model_runs_on_onnx_runtime_and_says_why(tmp_path):

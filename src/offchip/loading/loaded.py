@@ -43,6 +43,10 @@ class LoadedModel:
         if self.engine.name == "fused":
             self.engine = WithFallback(self.engine, self.files, replace(options, providers=[CPU]))
         self.notes, self.warnings = prepared.notes, prepared.warnings
+        if self.engine.name == "onnxruntime":
+            from offchip.engines.ort.version import version_warnings
+
+            self.warnings = [*self.warnings, *version_warnings()]
         self.from_cache = prepared.from_cache
         self._overriding = lru_cache(_MOST_OVERRIDINGS)(
             partial(_overriding, self.address, self.files, options)
