@@ -6,7 +6,7 @@ import pytest
 
 # A module that some platforms lack, the errors that then come of it, and the reason to give.
 _OPTIONAL = [
-    ("torch", ["No module named 'torch'"], "needs PyTorch"),
+    ("torch", ["No module named 'torch'", "PyTorch needs it installed"], "needs PyTorch"),
     ("llvmlite", ["No module named 'llvmlite'"], "needs llvmlite, for the fused engine"),
     (
         "coremltools.libmilstoragepython",

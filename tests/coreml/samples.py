@@ -2,6 +2,8 @@
 
 import struct
 import zipfile
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,9 +72,9 @@ def zipped(path, files, compression=zipfile.ZIP_DEFLATED):
 
 def link(path, target):
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        path.symlink_to(target)
-    except OSError:
+    with suppress(OSError):
+        path.symlink_to(target, target_is_directory=Path(target).is_dir())
+    if not path.is_symlink():  # Wine makes none, and does not say so
         pytest.skip("this system does not allow symbolic links")
 
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.metadata import entry_points
 from types import ModuleType
 
 import converted
@@ -53,6 +54,8 @@ def test_the_pytest_option_comes_before_conftest(path, tmp_path):
 
 
 def test_the_unused_pytest_option_imports_nothing(tmp_path):
+    if not entry_points(group="pytest11", name="offchip"):
+        pytest.skip("offchip is on the path, but is not installed")
     (tmp_path / "test_it.py").write_text(
         "import sys\n"
         "def test_it(): assert 'pytest_offchip' in sys.modules and 'offchip' not in sys.modules"

@@ -152,12 +152,9 @@ def test_clearing_leaves_other_files_and_loaded_models_alone(bundle, home):
 
 
 def test_a_link_to_an_endless_tree_is_not_followed_for_ever(bundle):
-    try:
-        (bundle / "again").symlink_to(bundle, target_is_directory=True)
-    except OSError:
-        pytest.skip("this system allows no symbolic links")
+    link(bundle / "again", bundle)
     assert outcome(bundle) == ({3}, False)
-    (bundle / "twice").symlink_to(bundle, target_is_directory=True)
+    link(bundle / "twice", bundle)
     with pytest.raises(offchip.ModelError, match="too many"):
         offchip.load(bundle)
 

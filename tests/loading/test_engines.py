@@ -119,4 +119,5 @@ runpy.run_module("offchip", run_name="__main__")
 """
     command = [sys.executable, "-c", script, "run", large, "-i", "1", "--no-cache"]
     done = subprocess.run(command, capture_output=True)
-    assert (done.returncode, done.stderr) == (130, b"")
+    from_wine = b"Failed to create DXGI factory.\n"  # as ONNX Runtime looks for a GPU
+    assert (done.returncode, done.stderr.replace(from_wine, b"")) == (130, b"")

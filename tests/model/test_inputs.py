@@ -161,3 +161,5 @@ def test_the_engines_source_lines_stay_out_of_messages():
     x = np.zeros(2, np.int32)
     with pytest.raises(InputError, match=r"\(line 4\): Integer division by zero"):
         mil.run("floor_div", "tensor<int32, [2]>", x=x, y=x)
+    with pytest.raises(InputError, match=r"\(line 4\): GatherElements op: Out of range"):
+        mil.run("gather_along_axis", "tensor<int32, [2]>", x=x, indices=x + 2)

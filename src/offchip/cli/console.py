@@ -4,6 +4,7 @@ All text passes through `printable` and none through a markup language, as much 
 a model's file.
 """
 
+import errno
 import json
 import math
 import os
@@ -95,6 +96,8 @@ def _print(text: str, end: str = "\n", flush: bool = False) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
+        if sys.platform == "win32" and error.errno == errno.EINVAL:  # its word for a closed pipe
+            raise BrokenPipeError from error
         abandon(sys.stdout)
         raise InputError(f"cannot write to stdout: {error.strerror or error}.") from error
 

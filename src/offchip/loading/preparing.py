@@ -84,8 +84,11 @@ class _Job:
             engine = self._write(folder)
         except OSError:
             return None
-        if not (entry := cache.publish(folder, _entry_name(keys, self.options, engine), beyond)):
+        name = _entry_name(keys, self.options, engine)
+        # If another process was first, its entry serves. Windows cannot remove a draft in use.
+        if not (entry := cache.publish(folder, name, beyond) or cache.find(name)):
             return _open_once(folder, self.options)
+        discard(folder)
         with suppress(OSError, OffchipError):
             return _open(entry, self.options)
         discard(entry)

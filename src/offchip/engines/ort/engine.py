@@ -26,7 +26,7 @@ GRAPH, WEIGHTS, ORIGINS = "graph.onnx", "weights.bin", "origins.json"
 TRAITS = "traits.json"
 # Nodes and values are named "op<index into ORIGINS>.<serial>". Fused nodes keep such a name.
 _ORIGIN_INDEX = re.compile(r"op(\d+)\.\d")
-_SOURCE_LINE = re.compile(r"(?s)^\S+\.(?:cc|h):\d+ (?:.*?(?:was false\. |\) (?=[A-Z]))|\w+ )")
+_SOURCE_LINE = re.compile(r"(?s)^\S+\.(?:cc|h):\d+ (?:.*?(?:was false\. |[)\]] (?=[A-Z]))|\S+ )")
 _ENGINES_OWN = Origin("layout changes", "added by the engine")
 # Rewrites dodge these too, but cannot where a rank is unknown.
 _FAULTY_FUSIONS = ["DivMulFusion", "GatherToSliceFusion"]
