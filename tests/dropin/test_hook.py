@@ -21,6 +21,9 @@ assert model.predict({{"x": np.float32([1, 2])}}, model.make_state())["y"].tolis
 assert not ct.utils._is_macos()
 """
 off_the_mac = pytest.mark.skipif(sys.platform == "darwin", reason="the patch does nothing there")
+installed = pytest.mark.skipif(
+    not entry_points(group="pytest11", name="offchip"), reason="offchip is only on the path"
+)
 PATCH = "import offchip; offchip.patch_coremltools(); offchip.patch_coremltools()"
 
 
@@ -47,15 +50,15 @@ def test_after_the_import(path, tmp_path):
 
 
 @off_the_mac
+@installed
 def test_the_pytest_option_comes_before_conftest(path, tmp_path):
     (tmp_path / "conftest.py").write_text(PREDICT.format(before="", after="", path=path))
     (tmp_path / "test_it.py").write_text("def test_it(): pass")
     python("-m", "pytest", "--offchip", cwd=tmp_path)
 
 
+@installed
 def test_the_unused_pytest_option_imports_nothing(tmp_path):
-    if not entry_points(group="pytest11", name="offchip"):
-        pytest.skip("offchip is on the path, but is not installed")
     (tmp_path / "test_it.py").write_text(
         "import sys\n"
         "def test_it(): assert 'pytest_offchip' in sys.modules and 'offchip' not in sys.modules"
