@@ -65,7 +65,7 @@ def lower(
     if not (interface.outputs or interface.states):
         raise ModelError(f"the function {function.name!r} returns nothing.", file=file)
     g = Builder(function.name)
-    scope = _LoweringScope(
+    scope = LoweringScope(
         g=g,
         opset=function.opset,
         precision=precision,
@@ -129,7 +129,7 @@ def _refuse_unsupported(function: Function, file: str) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _LoweringScope(Scope):
+class LoweringScope(Scope):
     read_blob: BlobReader
     watcher: Watcher | None
 
@@ -145,16 +145,21 @@ class _LoweringScope(Scope):
             except (ValueError, TypeError, LookupError, ArithmeticError) as error:
                 raise self.fault(operation, f"{str(error).rstrip('.')}.") from error
 
-    def _lower(self, operation: Operation) -> None:
+    def results(self, operation: Operation) -> list[Value | Weight] | None:
+        """Lower one op, and bind nothing. None if the op has only an effect."""
         self.g.origin = origin(operation)
         lowering = registry.find(operation.kind, self.opset)
         arguments = self._arguments(operation, lowering)
         if self.watcher:
             self.watcher.before(self, operation, arguments)
         returned = lowering.function(self.g, **arguments)
-        if returned is None:  # the op has only an effect
+        if returned is None:
+            return None
+        return list(returned) if isinstance(returned, list | tuple) else [returned]
+
+    def _lower(self, operation: Operation) -> None:
+        if (results := self.results(operation)) is None:
             return
-        results = returned if isinstance(returned, list | tuple) else [returned]
         if len(results) != len(operation.outputs):
             raise ValueError(f"it gives {len(results)} results, not {len(operation.outputs)}")
         is_cast = operation.kind == "cast"
@@ -192,6 +197,8 @@ class _LoweringScope(Scope):
         def literal(x: Literal) -> Weight:
             if isinstance(x.type, TensorType) and isinstance(x.value, Blob):
                 return self.read_blob(x.value, x.type, operation)
+            if isinstance(x.value, Weight):
+                return x.value
             if isinstance(x.value, np.ndarray | list):
                 return Weight.of(np.asarray(x.value))
             raise ValueError(f"{name!r} must be a tensor")

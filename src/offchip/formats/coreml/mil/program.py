@@ -8,6 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from offchip.graph.weight import Weight
 from offchip.spec import Array, Shape
 
 # The type that holds one element in memory. Sub-byte types are unpacked to a byte each.
@@ -71,9 +72,9 @@ class Blob:
     offset: int  # of the blob's record, not of its data
 
 
-# A tensor is an array (0-d for a scalar) or a Blob. A list or tuple is a list of payloads.
-# A dict has plain Python keys.
-Payload = Array | Blob | list["Payload"] | dict[Any, "Payload"]
+# A tensor is an array (0-d for a scalar), a Blob, or in a program that offchip made, a lazy Weight.
+# A list or tuple is a list of payloads. A dict has plain Python keys.
+Payload = Array | Blob | Weight | list["Payload"] | dict[Any, "Payload"]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
