@@ -7,10 +7,20 @@ import numpy as np
 
 from offchip.errors import ModelError, brief
 from offchip.formats.coreml.containers.description import Description, Labels
-from offchip.formats.coreml.mil.program import Block, Operation, TensorType
+from offchip.formats.coreml.mil.editing import Names, cast, literal, variables
+from offchip.formats.coreml.mil.program import (
+    Block,
+    DictType,
+    ListType,
+    Literal,
+    Operation,
+    TensorType,
+    Type,
+    Variable,
+)
 from offchip.formats.coreml.mil.validate import fault
 from offchip.formats.coreml.mil.walk import plain
-from offchip.spec import Spec, show_shape
+from offchip.spec import Interface, Spec, show_shape
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,28 @@ def classification(
                 spec, kind="probabilities", shape=(len(labels),), labels=labels
             )
     return Classifier(scores), outputs
+
+
+def with_classify(body: Block, interface: Interface, classifier: Classifier) -> Block:
+    """The body as a package has it: ending in the op, and returning its results."""
+    if any(op.kind == "classify" for op in body.operations):
+        return body
+    specs = {spec.kind: spec for spec in interface.outputs.values() if spec.kind != "tensor"}
+    labels, names = next(iter(specs.values())).labels, Names(body)
+    label = TensorType("string" if isinstance(labels[0], str) else "int64")
+    types: dict[str, Type] = {"label": label, "probabilities": DictType(label, TensorType("fp64"))}
+    named = {str(kind): spec.name for kind, spec in specs.items()}
+    results = tuple(Variable(named.get(k) or names.fresh(k), type) for k, type in types.items())
+
+    added, scores = [], next(x for x in variables(body) if x.name == classifier.scores)
+    if isinstance(scores.type, TensorType) and scores.type.dtype != "fp32":
+        wide = Variable(names.fresh(f"{scores.name}_fp32"), replace(scores.type, dtype="fp32"))
+        added, scores = [cast(scores.name, wide)], wide
+    classes = Literal(ListType(label, len(labels)), [literal(x, label.dtype).value for x in labels])
+    added.append(
+        Operation("classify", results, {"probabilities": (scores.name,), "classes": (classes,)})
+    )
+    return replace(body, operations=(*body.operations, *added), outputs=tuple(interface.outputs))
 
 
 def _operands(classify: Operation, body: Block, origin: str) -> tuple[str, Labels]:

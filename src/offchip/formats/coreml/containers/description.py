@@ -9,13 +9,13 @@ from offchip.spec import COLOUR, ImageFormat, Spec
 
 Labels = tuple[str, ...] | tuple[int, ...]
 
-_IMAGE_FORMATS: dict[str, ImageFormat] = {
+IMAGE_FORMATS: dict[str, ImageFormat] = {
     "RGB": "RGB",
     "BGR": "BGR",
     "GRAYSCALE": "L",
     "GRAYSCALE_FLOAT16": "F",
 }
-_DTYPES = {
+FEATURE_DTYPES = {
     "FLOAT16": "float16",
     "DOUBLE": "float64",
     "INT8": "int8",
@@ -24,7 +24,7 @@ _DTYPES = {
     "doubleType": "float64",
     "stringType": "object",
 }
-_METADATA = {
+METADATA_FIELDS = {
     "shortDescription": "description",
     "author": "author",
     "license": "license",
@@ -54,7 +54,7 @@ class Description:
 def description_from(message: Message, origin: str) -> Description:
     """Convert a `ModelDescription` message."""
     signatures = {function.name: _signature(function) for function in message.functions}
-    metadata = {name: getattr(message.metadata, key) for key, name in _METADATA.items()}
+    metadata = {name: getattr(message.metadata, key) for key, name in METADATA_FIELDS.items()}
     metadata |= sorted(message.metadata.userDefined.items())
     return Description(
         origin,
@@ -107,8 +107,8 @@ def _spec(feature: Message) -> Spec:
     kind = type.WhichOneof("Type")
     spec = Spec(
         feature.name,
-        np.dtype(_DTYPES.get(kind, "float32")),
-        shape=() if kind in _DTYPES else None,
+        np.dtype(FEATURE_DTYPES.get(kind, "float32")),
+        shape=() if kind in FEATURE_DTYPES else None,
         optional=type.isOptional,
         description=feature.shortDescription,
     )
@@ -126,7 +126,7 @@ def _array(spec: Spec, array: Message) -> Spec:
     default = array.WhichOneof("defaultOptionalValue")
     return replace(
         spec,
-        dtype=np.dtype(_DTYPES.get(enum_name(array, "dataType"), "float32")),
+        dtype=np.dtype(FEATURE_DTYPES.get(enum_name(array, "dataType"), "float32")),
         shape=tuple(array.shape) or None,
         ranges=tuple(map(_range, array.shapeRange.sizeRanges)),
         enumerated=tuple(tuple(each.shape) for each in array.enumeratedShapes.shapes),
@@ -139,7 +139,7 @@ def _image(spec: Spec, image: Message) -> Spec:
     flexible = image.HasField("imageSizeRange")
     return image_spec(
         spec,
-        _IMAGE_FORMATS.get(enum_name(image, "colorSpace"), "RGB"),
+        IMAGE_FORMATS.get(enum_name(image, "colorSpace"), "RGB"),
         (image.height, image.width),
         [_range(bounds.heightRange), _range(bounds.widthRange)] if flexible else [],
         [(size.height, size.width) for size in image.enumeratedSizes.sizes],

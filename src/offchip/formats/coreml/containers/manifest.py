@@ -1,8 +1,14 @@
 """The manifest of an .mlpackage, which says where the model's protobuf is."""
 
+import json
+import posixpath
+import uuid
+
 from offchip.base.storage import Storage, confined
 from offchip.errors import ModelError, brief
 from offchip.locate.layout import MANIFEST, USUAL_ROOT_MODEL
+
+WEIGHTS_FOLDER = posixpath.join(posixpath.dirname(USUAL_ROOT_MODEL), "weights")
 
 
 def root_model(storage: Storage) -> str:
@@ -18,6 +24,28 @@ def root_model(storage: Storage) -> str:
         " entry in itemInfoEntries that has a path.",
         file=storage.shown(MANIFEST),
     )
+
+
+def manifest_text() -> str:
+    """For a package with its protobuf and its weights in the usual places."""
+    items = {USUAL_ROOT_MODEL: "CoreML Model Specification", WEIGHTS_FOLDER: "CoreML Model Weights"}
+    # The keys need only differ, so they come from the paths, and a conversion is repeatable.
+    keys = {path: str(uuid.uuid5(uuid.NAMESPACE_URL, path)) for path in items}
+    entries = {
+        keys[path]: {
+            "author": "com.apple.CoreML",
+            "description": description,
+            "name": posixpath.basename(path),
+            "path": path.removeprefix("Data/"),
+        }
+        for path, description in items.items()
+    }
+    manifest = {
+        "fileFormatVersion": "1.0.0",
+        "itemInfoEntries": entries,
+        "rootModelIdentifier": keys[USUAL_ROOT_MODEL],
+    }
+    return json.dumps(manifest, indent=4) + "\n"
 
 
 def _item(storage: Storage, entry: object) -> str | None:

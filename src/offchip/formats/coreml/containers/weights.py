@@ -1,21 +1,33 @@
 """Tensors in weight files: each is a 64-byte record that points to its data."""
 
 import math
+import os
 import posixpath
 import struct
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, Self
 
+from blake3 import blake3
+
 from offchip.base.storage import Folder, Storage, confined, is_lfs_pointer
 from offchip.errors import ModelError, brief
-from offchip.formats.coreml.mil.program import Blob, Program, TensorType
-from offchip.formats.coreml.mil.tensors import byte_count, fixed_shape, from_bytes, show_tensor
+from offchip.formats.coreml.mil.program import SUB_BYTE_BITS, Blob, Program, TensorType
+from offchip.formats.coreml.mil.tensors import (
+    byte_count,
+    fixed_shape,
+    from_bytes,
+    show_tensor,
+    to_bytes,
+)
 from offchip.formats.coreml.mil.walk import blobs
 from offchip.spec import Array
 
-# Marker, dtype, size and offset. Older writers leave the rest uninitialised.
-_RECORD = struct.Struct("<IIQQ40x")
+_HEADER = struct.Struct("<II56x")  # the number of blobs, and the version
+_VERSION = 2
+# Marker, dtype, size, offset and the last byte's unused bits, which older writers leave unset.
+_RECORD = struct.Struct("<IIQQQ32x")
 _MARKER = 0xDEADBEEF
 _DTYPES = {
     1: "fp16",
@@ -36,6 +48,7 @@ _DTYPES = {
     16: "fp8e4m3fn",
     17: "fp8e5m2",
 }
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _TENSORS_KEPT = 4
 _COPIED_AT_ONCE = 2**24
 _MODEL_PATH = "@model_path/"
@@ -97,9 +110,16 @@ class Weights:
     def copy_file(self, blob: Blob, where: str, target: BinaryIO) -> None:
         """Copy the whole file that holds the blob."""
         name = self.name(blob)
-        size = self._size(name, where)
-        for start in range(0, size, _COPIED_AT_ONCE):
-            target.write(self._storage.span(name, start, min(_COPIED_AT_ONCE, size - start)).data)
+        for piece in self._pieces(name, 0, self._size(name, where)):
+            target.write(piece.data)
+
+    def pieces(self, blob: Blob, type: TensorType, where: str) -> Iterator[Array]:
+        """The tensor's bytes as they are stored, a few megabytes at a time."""
+        return self._pieces(self.name(blob), *self._extent(blob, type, where))
+
+    def _pieces(self, name: str, start: int, size: int) -> Iterator[Array]:
+        for done in range(0, size, _COPIED_AT_ONCE):
+            yield self._storage.span(name, start + done, min(_COPIED_AT_ONCE, size - done))
 
     def _extent(self, blob: Blob, type: TensorType, where: str) -> tuple[int, int]:
         """Where the blob's data starts, and its size."""
@@ -125,7 +145,7 @@ class Weights:
             )
 
         record = self._storage.span(name, *within(blob.offset, _RECORD.size))
-        marker, code, size, start = _RECORD.unpack(record.tobytes())
+        marker, code, size, start, _ = _RECORD.unpack(record.tobytes())
         if marker != _MARKER:
             raise mismatch("no blob")
         if _DTYPES.get(code) != type.dtype:
@@ -147,6 +167,45 @@ class Weights:
                 )
             self._sizes[name] = self._storage.require(name, "the weights")
         return self._sizes[name]
+
+
+class BlobWriter:
+    """Writes a weight file, one tensor after another. The file is whole after each, and
+    stays empty until the first.
+
+    Each method returns the offset of the tensor's record. Equal tensors are stored once.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._offsets: dict[tuple[str, int, bytes], int] = {}
+
+    def write(self, values: Array, dtype: str) -> int:
+        """`dtype` is MIL's name. Sub-byte values come as a byte each."""
+        return self.write_pieces([to_bytes(values, dtype)], dtype, values.size)
+
+    def write_pieces(self, pieces: Iterable[Array], dtype: str, count: int) -> int:
+        """From the bytes of `count` elements, as `Weights.pieces` gives them."""
+        file, size = self._file, byte_count(dtype, count)
+        end = file.seek(0, os.SEEK_END)
+        offset = max(end + -end % _RECORD.size, _HEADER.size)
+        unused_bits = -count * SUB_BYTE_BITS.get(dtype, 8) % 8
+        file.write(bytes(offset - end))
+        file.write(_RECORD.pack(_MARKER, _CODES[dtype], size, offset + _RECORD.size, unused_bits))
+        digest = blake3()
+        for piece in pieces:
+            digest.update(piece.data)
+            file.write(piece.data)
+        first = self._offsets.setdefault((dtype, count, digest.digest()), offset)
+        if first != offset:
+            file.truncate(end)
+        self._write_header()
+        return first
+
+    def _write_header(self) -> None:
+        self._file.seek(0)
+        self._file.write(_HEADER.pack(len(self._offsets), _VERSION))
+        self._file.flush()
 
 
 class _Flat(Folder):

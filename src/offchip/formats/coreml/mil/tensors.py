@@ -87,6 +87,30 @@ def from_bytes(data: Array, dtype: str, shape: tuple[int, ...]) -> Array:
     return array
 
 
+def to_bytes(values: Array, dtype: str) -> Array:
+    """The bytes that `from_bytes` reads. Only sub-byte types are copied, to pack them."""
+    flat = np.ascontiguousarray(values, DTYPES[dtype]).reshape(-1)
+    if dtype not in SUB_BYTE_BITS or not flat.size:
+        return flat.view(np.uint8)
+    low, high = _bounds(dtype)
+    if not low <= flat.min() <= flat.max() <= high:
+        raise ValueError(f"a value does not fit {dtype} ({low} to {high})")
+    return _packed(flat.view(np.uint8), SUB_BYTE_BITS[dtype])[: byte_count(dtype, flat.size)]
+
+
+def _packed(fields: Array, bits: int) -> Array:
+    """Join the low bits of each byte into one stream, least significant first."""
+    group = math.lcm(bits, 8) // bits  # fields after which fields and bytes align again
+    packed = np.zeros((-(-fields.size // group), group * bits // 8), np.uint8)
+    for index in range(group):
+        byte, shift = divmod(index * bits, 8)
+        field = fields[index::group] & (1 << bits) - 1
+        packed[: field.size, byte] |= field << shift
+        if shift + bits > 8:
+            packed[: field.size, byte + 1] |= field >> 8 - shift
+    return packed.reshape(-1)
+
+
 def _unpacked(data: Array, bits: int) -> Array:
     """Split a stream of bits, least significant first, into a byte for each field."""
     group = math.lcm(bits, 8) // 8  # bytes after which fields and bytes align again
