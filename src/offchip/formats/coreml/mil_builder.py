@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from offchip.base.origin import Origin
 from offchip.formats.coreml.lower import LoweringScope
 from offchip.formats.coreml.mil.program import (
     DTYPES,
@@ -98,6 +99,7 @@ class MilBuilder:
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self.stem: str | None = None  # new results are named after it, if it is set
+        self.origin: Origin | None = None  # what messages call new ops, if it is set
         self._body = Body([])
         self._counts: dict[str, int] = {}
         self._scope = LoweringScope(
@@ -152,6 +154,7 @@ class MilBuilder:
             {role: tuple(x.name for x in group) for role, group in operands.items()},
             dict(attributes or {}),
             tuple(body.finished() for body in blocks),
+            origin=self.origin,
         )
         if blocks:  # their ops were lowered as they were added
             assert stated is not None, "an op with blocks needs its results' types"

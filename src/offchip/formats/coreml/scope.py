@@ -99,7 +99,7 @@ class Scope(ABC):
 
 def origin(operation: Operation) -> Origin:
     name = operation.outputs[0].name if operation.outputs else operation.kind
-    return Origin(operation.kind, name, operation.line)
+    return operation.origin or Origin(operation.kind, name, operation.line)
 
 
 def place(file: str, operation: Operation) -> str:

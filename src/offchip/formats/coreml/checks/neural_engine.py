@@ -156,15 +156,19 @@ def _settings(site: Site, x: Shape, shapes: Mapping[str, Shape], chip: str) -> I
 
 def _share(ops: Mapping[Site, dict[str, Verdict]], chip: str, flops: Mapping[Origin, int]) -> Share:
     counts: Counter[Status] = Counter(verdicts[chip].status for verdicts in ops.values())
-    work: Counter[Status] = Counter()
+    worst: dict[Origin, Status] = {}  # a layer that became several ops is counted once
     # For each op: whether it is blocked, and the most hand-overs on any path that leads to it.
     paths: dict[Operation | None, tuple[bool, int]] = {}
     for site, verdicts in ops.items():
-        work[verdicts[chip].status] += flops.get(site.origin, 0)
-        blocked = verdicts[chip].status == "blocked"
+        status = verdicts[chip].status
+        worst[site.origin] = max(status, worst.get(site.origin, status), key=STATUSES.index)
+        blocked = status == "blocked"
         before = (paths[x.producer] for x in site.operands if x.producer in paths)
         passes = max((count + (side != blocked) for side, count in before), default=0)
         paths[site.operation] = blocked, passes
+    work: Counter[Status] = Counter()
+    for source, status in worst.items():
+        work[status] += flops.get(source, 0)
     return Share(
         {status: counts[status] for status in STATUSES},
         {status: work[status] / work.total() for status in STATUSES} if work.total() else None,

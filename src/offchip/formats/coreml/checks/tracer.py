@@ -45,7 +45,7 @@ class Tracer:
             if dtype := _numeric(variable.type):
                 # The converter numbers its casts anew each time.
                 key = variable.name if operation.kind == "cast" else converters_name(operation)
-                source = origin(operation)._replace(name=variable.name)
+                source = operation.origin or origin(operation)._replace(name=variable.name)
                 where, value = place(scope.file, operation), scope.value(variable.name)
                 step = self._add(value, source, where, f"{key}:{index}", dtype)
                 step.operation, step.arguments = operation, self._arguments[operation]

@@ -8,6 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from offchip.base.origin import Origin
 from offchip.graph.weight import Weight
 from offchip.spec import Array, Shape
 
@@ -100,6 +101,7 @@ class Operation:
     attributes: dict[str, Literal] = field(default_factory=dict)
     blocks: tuple[Block, ...] = ()
     line: int | None = None  # in model.mil; a protobuf has none
+    origin: Origin | None = None  # the layer that it is part of, in a program that offchip made
 
 
 @dataclass(frozen=True, slots=True, eq=False)
