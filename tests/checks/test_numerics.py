@@ -118,7 +118,7 @@ def test_index_out_of_range(ask, bundle, op, index):
     ("op", "below", "above"),
     [
         ("tensor<fp16, [32]> y = softplus(x = x)", 10, 11),
-        ("tensor<fp16, []> y = reduce_log_sum_exp(x = x)", 7.5, 7.7),
+        ("tensor<fp16, []> y = reduce_log_sum_exp(x = x, keep_dims = bool(false))", 7.5, 7.7),
         (
             f"tensor<fp16, [8]> y = slice_by_size(x = x, {ONE_ON})",
             4000,

@@ -54,7 +54,8 @@ def test_infinite_constant(ask, bundle, ops, severity):
 
 
 def test_a_mask_over_a_whole_row_is_not_harmless(faults, bundle):
-    ops = MINUS_INF, FLAG, f"{H} m = select(cond = flag, a = x, b = big)", f"{H} y = softmax(x = m)"
+    masked = f"{H} m = select(cond = flag, a = x, b = big)"
+    ops = MINUS_INF, FLAG, masked, f"{H} y = softmax(x = m, axis = int32(-1))"
     path = bundle(f"{H} x", *ops)
     assert faults(path, x=[1, -1, -1, -1]) == []
     assert faults(path, x=[-1, -1, -1, -1]) == [
@@ -116,7 +117,8 @@ def ranged(low, usual, high, names="x"):
 
 LOOKUP = (
     "tensor<int32, [1]> size = shape(x = x)",
-    f"tensor<fp32, [1]> y = gather(x = {literal(np.ones(32))}, indices = size)",
+    f"tensor<fp32, [1]> y = gather(x = {literal(np.ones(32))}, indices = size, axis = int32(0),"
+    " batch_dims = int32(0), validate_indices = bool(false))",
 )
 
 
@@ -147,7 +149,8 @@ def test_no_failure_within_bounds(faults, bundle):
 def test_sizes_that_may_be_tied_are_no_error(faults, bundle):
     """As a cache and its mask: the model is sound where `m` is one longer than `x`."""
     vector, limits = "tensor<fp32, [?]>", ranged(1, 1, 64, "xm")
-    longer = f"{vector} c = concat(values = (x, {literal([1.0])}), axis = int32(0))"
+    settings = "axis = int32(0), interleave = bool(false)"
+    longer = f"{vector} c = concat(values = (x, {literal([1.0])}), {settings})"
     inputs = f"{vector} x, {vector} m"
     path = bundle(inputs, longer, f"{vector} y = add(x = c, y = m)", attributes=limits)
     assert faults(path) == [("warning", "shape-failure", "y")]
@@ -200,6 +203,9 @@ def test_description_that_disagrees(ask, corpus, tmp_path, change, said):
 
 
 def test_unsupported_and_invalid_programs(faults, bundle):
-    assert faults(bundle(f"{H} x", f"{H} y = novel(x = x)")) == [("warning", "unsupported-op", "y")]
+    assert faults(bundle(f"{H} x", f"{H} y = novel(x = x)")) == [
+        ("warning", "may-not-load", "y"),
+        ("warning", "unsupported-op", "y"),
+    ]
     wrong = bundle(f"{H} x", "tensor<fp16, [5]> y = relu(x = x)")
     assert faults(wrong) == [("error", "invalid-program", "y")]

@@ -24,6 +24,7 @@ Code = Literal[
     "integer-cast",
     "invalid-op",
     "invalid-program",
+    "may-not-load",
     "missing-file",
     "neural-engine-blocked",
     "neural-engine-numerics",
@@ -36,6 +37,7 @@ Code = Literal[
     "shape-failure",
     "shape-rows",
     "unsupported-op",
+    "will-not-load",
 ]
 CODES: tuple[Code, ...] = get_args(Code)
 

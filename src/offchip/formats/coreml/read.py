@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from offchip.base.storage import Folder, Storage
@@ -44,6 +44,8 @@ class CoreMLModel:
     metadata: dict[str, str]
     weights: Weights
     description: Description | None = None
+    is_ml_program: bool = False  # the file holds this program; offchip did not make it up
+    stages: tuple["CoreMLModel", ...] = ()  # of a pipeline
 
     @property
     def classifier(self) -> Classifier | None:
@@ -84,20 +86,22 @@ def from_spec(
     message = proto.decode("Model", spec, origin) if isinstance(spec, bytes) else spec
     if error := refusal(message, origin):
         raise error
-    description = description_from(message.description, f"the description in {origin}")
+    description = description_from(
+        message.description, f"the description in {origin}", message.specificationVersion
+    )
     if message.HasField("mlProgram"):
         program = program_from(message.mlProgram, origin)
         return _assembled(format, origin, program, description, weights)
     declared = next(iter(description.signatures.values()))
     if message.HasField("nonMaximumSuppression"):
         whole = suppression_stage(message.nonMaximumSuppression, declared, origin)
-    else:
-        stages = [
-            _as_stage(from_spec(stage, weights, f"{origin} (stage {index})"))
-            for index, stage in enumerate(stages_of(message))
-        ]
-        whole = joined(stages, declared, origin)
-    return _as_model(whole, format, description.metadata, weights)
+        return _as_model(whole, format, description.metadata, weights)
+    stages = tuple(
+        from_spec(stage, weights, f"{origin} (stage {index})")
+        for index, stage in enumerate(stages_of(message))
+    )
+    whole = joined(list(map(_as_stage, stages)), declared, origin)
+    return replace(_as_model(whole, format, description.metadata, weights), stages=stages)
 
 
 def read_compiled(storage: Storage, base: str = "") -> CoreMLModel:
@@ -117,12 +121,12 @@ def read_compiled(storage: Storage, base: str = "") -> CoreMLModel:
 
 
 def _read_compiled_pipeline(storage: Storage, base: str, folders: list[str]) -> CoreMLModel:
-    stages = [_as_stage(read_compiled(storage, posixpath.join(base, f)), f) for f in folders]
+    stages = tuple(read_compiled(storage, posixpath.join(base, f)) for f in folders)
     description = compiled_description(storage, base)
     declared = next(iter(description.signatures.values())) if description else None
-    whole = joined(stages, declared, storage.shown(base))
+    whole = joined(list(map(_as_stage, stages, folders)), declared, storage.shown(base))
     metadata = description.metadata if description else {}
-    return _as_model(whole, "mlmodelc", metadata, Weights(storage, base))
+    return replace(_as_model(whole, "mlmodelc", metadata, Weights(storage, base)), stages=stages)
 
 
 def _as_stage(model: CoreMLModel, folder: str = "") -> Stage:
@@ -201,6 +205,7 @@ def _assembled(
         if classifier:
             classifiers[name] = classifier
     metadata = description.metadata if description else {}
-    return CoreMLModel(
-        format, origin, program, interfaces, default, classifiers, metadata, weights, description
+    model = CoreMLModel(
+        format, origin, program, interfaces, default, classifiers, metadata, weights
     )
+    return replace(model, description=description, is_ml_program=True)

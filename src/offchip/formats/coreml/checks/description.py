@@ -9,7 +9,7 @@ import numpy as np
 
 from offchip.checks.findings import Code, Finding
 from offchip.formats.coreml.mil.tensors import fits
-from offchip.formats.coreml.source import CoreMLSource
+from offchip.formats.coreml.read import CoreMLModel
 from offchip.spec import Spec, show_shape
 
 CODE: Code = "description-mismatch"
@@ -17,16 +17,17 @@ _REMEDY = "Convert again with the types and shapes that you need, rather than ed
 _DESCRIBABLE = {np.dtype(name) for name in ("float16", "float32", "int32", "int8")}
 
 
-def mismatches(source: CoreMLSource) -> Iterator[Finding]:
-    description, name = source.model.description, source.function.name
+def mismatches(model: CoreMLModel, name: str) -> Iterator[Finding]:
+    """`name` is a function's."""
+    description = model.description
     if description is None:
         return
-    unnamed = description.signatures.get("") if name == source.model.default_function else None
+    unnamed = description.signatures.get("") if name == model.default_function else None
     if (signature := description.signatures.get(name, unnamed)) is None:
         return
     for role in ("input", "output", "state"):
         for stated in getattr(signature, f"{role}s"):
-            actual = getattr(source.interface, f"{role}s").get(stated.name)
+            actual = getattr(model.interfaces[name], f"{role}s").get(stated.name)
             for said, found in _differences(stated, actual) if actual else ():
                 message = f"It gives {role} {stated.name!r} {said}, but the program has {found}."
                 yield Finding(CODE, "error", message, description.origin, _REMEDY)

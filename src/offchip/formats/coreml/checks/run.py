@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from offchip.checks.closeness import USUAL
@@ -15,6 +14,7 @@ from offchip.errors import ModelError, OffchipError, UnsupportedError
 from offchip.formats.base import INPUTS_UNUSED, CheckRequest, usual_shapes
 from offchip.formats.coreml.checks import damage, description, integers, neural_engine
 from offchip.formats.coreml.checks.constants import blame_constants, infinite_constants
+from offchip.formats.coreml.checks.loading.run import in_function, load_findings
 from offchip.formats.coreml.checks.neural_engine_numerics import reported_faults
 from offchip.formats.coreml.checks.shapes import Survey, try_shapes
 from offchip.formats.coreml.checks.sites import sites
@@ -32,6 +32,8 @@ def check(
     path: Path, read: Callable[[], CoreMLModel], request: CheckRequest, report: Report
 ) -> None:
     source = _check_files(path, read, request, report)
+    if source:
+        report.findings += load_findings(source.model, request.function)
     can_run = source and _check_program(source, report)
     if source and source.notes:
         request.warn("the weights are missing, so random ones stand in for them.")
@@ -81,7 +83,6 @@ def _check_program(source: CoreMLSource, report: Report) -> bool:
     """The checks that need no inputs. Returns whether offchip can run the model."""
     program = list(sites(source.function.body, source.model.origin))
     refused = {op for uses in unsupported(source.function).values() for op in uses}
-    report.findings += description.mismatches(source)
     report.findings += infinite_constants(program, source.model.weights)
     report.findings += [
         site.finding("unsupported-op", "warning", _UNSUPPORTED, None)
@@ -107,9 +108,7 @@ def _check_other_functions(source: CoreMLSource, report: Report) -> None:
             own = Report()
             _check_program(CoreMLSource(source.model, name, random_weights=True), own)
             report.findings += [
-                replace(finding, message=f"In function {name!r}: {finding.message}")
-                for finding in own.findings
-                if finding.severity != "note"
+                in_function(name, finding) for finding in own.findings if finding.severity != "note"
             ]
 
 

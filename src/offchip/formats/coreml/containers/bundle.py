@@ -56,6 +56,7 @@ class _Cursor:
 class _CoreMLData:
     kind: str  # the name of a field of Model.proto, such as "mlProgram"
     tag: str  # "spec" if the rest is a whole Model; otherwise a description comes first
+    specification: int
     rest: _Cursor
 
 
@@ -123,14 +124,13 @@ def _open(storage: Storage, base: str) -> _CoreMLData:
     if kind is None:
         raise cursor.damaged()
     tag = cursor.string()
-    cursor.take(32)  # the specification's version, and zeros
-    return _CoreMLData(kind, tag, cursor)
+    return _CoreMLData(kind, tag, cursor.number("<I28x"), cursor)
 
 
 def _description(data: _CoreMLData) -> Description:
     cursor = data.rest
     message = proto.decode("ModelDescription", cursor.sized(), cursor.origin)
-    description = description_from(message, cursor.origin)
+    description = description_from(message, cursor.origin, data.specification)
     outputs = [spec for each in description.signatures.values() for spec in each.outputs]
     if not outputs:
         raise cursor.damaged()

@@ -49,9 +49,13 @@ class Description:
     metadata: dict[str, str] = field(default_factory=dict)
     labels: Labels = ()  # of a compiled classifier
     scores: str = ""  # the variable that holds its probabilities, if that is known
+    specification: int | None = None  # the version of the model format, if the file states it
+    message: Message | None = field(default=None, compare=False, repr=False)  # as it was read
 
 
-def description_from(message: Message, origin: str) -> Description:
+def description_from(
+    message: Message, origin: str, specification: int | None = None
+) -> Description:
     """Convert a `ModelDescription` message."""
     signatures = {function.name: _signature(function) for function in message.functions}
     metadata = {name: getattr(message.metadata, key) for key, name in METADATA_FIELDS.items()}
@@ -61,6 +65,8 @@ def description_from(message: Message, origin: str) -> Description:
         signatures or {"": _signature(message)},
         message.defaultFunctionName,
         {name: value for name, value in metadata.items() if value},
+        specification=specification,
+        message=message,
     )
 
 
