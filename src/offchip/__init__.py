@@ -10,6 +10,7 @@ TYPE_CHECKING = False  # `typing` alone takes longer to import than the rest of 
 if TYPE_CHECKING:
     from offchip import testing
     from offchip.dropin import patch_coremltools
+    from offchip.editing.convert import convert
     from offchip.errors import InputError, ModelError, OffchipError, UnsupportedError
     from offchip.model import Model, load
     from offchip.spec import Spec
@@ -29,6 +30,7 @@ __all__ = [
     "State",
     "Stream",
     "UnsupportedError",
+    "convert",
     "load",
     "patch_coremltools",
     "testing",
@@ -41,6 +43,7 @@ _HOMES = {
     "Spec": "spec",
     "State": "state",
     "Stream": "stream",
+    "convert": "editing.convert",
     "patch_coremltools": "dropin",
 }
 _MODULES = ("errors", "testing")

@@ -83,6 +83,18 @@ class RunFailure(InputError):
         return f"the model failed on these inputs: {super()._whole()}"
 
 
+class VerificationError(OffchipError):
+    """A new model would not load, or gives other results than its source. It was not written.
+
+    Attributes:
+        report: What the function would have returned, with the figures.
+    """
+
+    def __init__(self, *args: object, report: object = None) -> None:
+        super().__init__(*args)
+        self.report = report
+
+
 class ModelWarning(UserWarning):
     """What a model's results rest on, such as random weights or a guessed layout."""
 

@@ -21,6 +21,7 @@ from offchip.cli.bench import bench
 from offchip.cli.cache import cache
 from offchip.cli.check import check
 from offchip.cli.compare import compare
+from offchip.cli.convert import convert
 from offchip.cli.export import export
 from offchip.cli.inspect import inspect as inspect_
 from offchip.cli.partition import partition
@@ -28,7 +29,7 @@ from offchip.cli.report import report
 from offchip.cli.run import run
 from offchip.errors import EngineWarning, ModelWarning, OffchipError
 
-COMMANDS = (inspect_, run, export, bench, check, compare, partition, report, cache)
+COMMANDS = (inspect_, run, convert, export, bench, check, compare, partition, report, cache)
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 

@@ -58,6 +58,14 @@ def status(text: str) -> None:
         print(f"\r{text:<60}\r", end="", file=sys.stderr, flush=True)
 
 
+def stage(description: str) -> None:
+    """Say what a long job has come to. A terminal shows only the latest, and a log has them all."""
+    if sys.stderr.isatty():
+        status(printable(f"{description}..."))
+    else:
+        note(f"{description[:1].lower()}{description[1:]}...")
+
+
 def show_json(document: Mapping[str, object]) -> None:
     _print(json.dumps(_plain({"schema": SCHEMA, **document}), indent=2, allow_nan=False))
 

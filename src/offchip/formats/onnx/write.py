@@ -1,10 +1,14 @@
 """Writing a model as standard ONNX."""
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
+import onnxruntime
 
 from offchip.base.files import StrPath, require_room, whole_file, writable_path
 from offchip.base.interrupts import uninterrupted
@@ -19,11 +23,16 @@ INLINE_BYTES = 2**31 - 2**26  # protobuf stops at 2 GB, and the nodes need room 
 
 
 @reading_weights()
-def export_onnx(source: Source, path: StrPath, precision: Precision = "float32") -> list[Path]:
+def export_onnx(
+    source: Source,
+    path: StrPath,
+    precision: Precision = "float32",
+    shapes: Mapping[str, Any] | None = None,
+) -> list[Path]:
     """Write `path`, and `<path>.data` if the weights do not fit in it. Return what was written."""
     check_precision(precision)
     path = writable_path(path)
-    model = source.lower(precision)
+    model = source.lower(precision, shapes)
     tidy(model)
     dodge_faults(model)
     name_labels(model, source.interface)
@@ -33,6 +42,22 @@ def export_onnx(source: Source, path: StrPath, precision: Precision = "float32")
     with whole_file(path) as file:
         file.write(ir.to_proto(model).SerializeToString())
     return [path]
+
+
+def onnx_faults(path: Path) -> list[str]:
+    """Why ONNX's own checker, or ONNX Runtime with no help from offchip, refuses a file."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # the exception says the same
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    try:
+        onnx.checker.check_model(path)
+    except onnx.checker.ValidationError as error:
+        return [f"ONNX's checker refuses the file: {error}"]
+    try:
+        onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    except Exception as error:  # its exceptions share no base class
+        return [f"ONNX Runtime cannot load the file: {error}"]
+    return []
 
 
 def name_labels(model: ir.Model, interface: Interface) -> None:

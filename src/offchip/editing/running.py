@@ -1,0 +1,64 @@
+"""Runs one side of a verification. The sides take turns, so only one is in memory at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from offchip.base.scratch import discard, scratch
+from offchip.engines.base import CPU, Engine
+from offchip.engines.ort.engine import OrtEngine
+from offchip.engines.ort.prepare import prepare
+from offchip.errors import OffchipError
+from offchip.graph.randomness import pin_draws, random_outputs
+from offchip.graph.source import Source
+from offchip.spec import Array, Precision, Spec, usual_shape, working_dtype
+
+_STEPS = 2  # for a model with states: the second step reads what the first wrote
+
+
+@dataclass(frozen=True)
+class Runner:
+    engine: Engine
+    inputs: Sequence[Spec]  # of the graph: the model's inputs, and then its states
+    has_pinned_draws: bool
+    random_outputs: set[int]
+
+    def __call__(self, feed: Sequence[Array], states: int) -> list[Array]:
+        """The outputs of the last step, and then the states that it leaves.
+
+        The last `states` inputs are states, even in a format that has none.
+        """
+        inputs = list(map(_fitted, self.inputs, feed))
+        held = [np.zeros(usual_shape(s), working_dtype(s.dtype)) for s in self.inputs[len(feed) :]]
+        for _ in range(_STEPS if states else 1):
+            results = self.engine.run([*inputs, *held])
+            held = [np.array(x) for x in results[len(results) - states :]]
+        return results
+
+
+@contextmanager
+def running(
+    source: Source, precision: Precision, shapes: Mapping[str, tuple[int, ...]] | None = None
+) -> Iterator[Runner]:
+    folder = scratch()
+    try:
+        model = source.lower(precision, shapes)
+        has_pinned_draws, random = pin_draws(model), random_outputs(model.graph)
+        try:
+            prepare(model, folder, on_cpu=True)
+        except OSError as error:
+            raise OffchipError(f"cannot write to {folder}: {error.strerror or error}.") from error
+        del model
+        specs = [*source.interface.inputs.values(), *source.interface.states.values()]
+        yield Runner(OrtEngine(folder, None, [CPU]), specs, has_pinned_draws, random)
+    finally:
+        discard(folder)
+
+
+def _fitted(spec: Spec, x: Array) -> Array:
+    """One format may have a scalar or a truth value where another has an array or an integer."""
+    if x.size == 1 and spec.shape in ((), (1,)):
+        x = x.reshape(usual_shape(spec))
+    return x.astype(working_dtype(spec.dtype), copy=False)

@@ -1,0 +1,35 @@
+"""Reads a package that was just written, and says what would keep it from loading."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from offchip.errors import OffchipError
+from offchip.formats.coreml import apples_loader
+from offchip.formats.coreml.read import CoreMLModel, read
+
+
+def package_faults(package: Path, meant: CoreMLModel) -> list[str]:
+    """`meant` is what the package was written from."""
+    try:
+        written = read(package)
+    except OffchipError as error:
+        return [f"offchip cannot read the package back: {error.cause}"]
+    faults = list(_changed_interfaces(written, meant))
+    if not faults and (refusal := apples_loader.refusal(package)):
+        faults.append(f"coremltools cannot load the package: {refusal}")
+    return faults
+
+
+def _changed_interfaces(written: CoreMLModel, meant: CoreMLModel) -> Iterator[str]:
+    """What a comparison of numbers would not notice."""
+    for name, interface in meant.interfaces.items():
+        found = written.interfaces[name]
+        for group in ("inputs", "outputs", "states"):
+            old, new = getattr(interface, group), getattr(found, group)
+            if list(old) != list(new):
+                yield f"The {group} of {name!r} are {list(new)}, not {list(old)}."
+                continue
+            for spec in old.values():
+                for fact in ("kind", "labels", "image", "optional"):
+                    if getattr(spec, fact) != getattr(new[spec.name], fact):
+                        yield f"The {fact} of {spec.name!r} did not come through."
