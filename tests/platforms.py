@@ -8,12 +8,15 @@ import pytest
 _OPTIONAL = [
     ("torch", ["No module named 'torch'", "PyTorch needs it installed"], "needs PyTorch"),
     ("llvmlite", ["No module named 'llvmlite'"], "needs llvmlite, for the fused engine"),
-    (
-        "coremltools.libmilstoragepython",
-        ["BlobWriter not loaded", "BlobReader not loaded", "Unable to load libmodelpackage"],
-        "needs the converter of coremltools, which has wheels only for macOS and x86-64 Linux",
-    ),
 ]
+
+
+def pytest_configure():
+    """Many tests make their models with coremltools, which cannot write one on every platform."""
+    from offchip.formats.coreml.binaries.supply import lacks_binaries, supply_binaries
+
+    if lacks_binaries():
+        supply_binaries()
 
 
 def pytest_runtest_setup(item):

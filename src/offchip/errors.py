@@ -1,7 +1,8 @@
 """One family of errors for everything that a user can cause, and helpers to word them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Protocol
 
@@ -101,6 +102,15 @@ class ModelWarning(UserWarning):
 
 class EngineWarning(UserWarning):
     """The model runs, but not on the engine or the provider that it should."""
+
+
+@contextmanager
+def as_runtime_error(preface: str = "") -> Iterator[None]:
+    """coremltools and its users expect no error of Apple's libraries but RuntimeError."""
+    try:
+        yield
+    except OffchipError as error:
+        raise RuntimeError(f"{preface}{error}") from error
 
 
 def printable(text: str) -> str:

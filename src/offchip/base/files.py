@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import shutil
+import sys
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -58,6 +59,23 @@ def writing(path: Path) -> Iterator[None]:
         has_folder = os.path.isdir(path.parent)  # noqa: PTH112 (this one never raises)
         cause = error.strerror if has_folder else f"there is no folder {path.parent}"
         raise InputError(f"cannot write {path}: {cause or error}.", file=path) from error
+
+
+def opened_while_in_use(path: Path) -> BinaryIO:
+    """Open for reading even a `NamedTemporaryFile` that is still open, as Windows refuses to."""
+    if sys.platform != "win32":
+        return path.open("rb")
+    else:  # noqa: RET505 (mypy passes over only a whole branch)
+        import ctypes
+        import msvcrt
+
+        read, share_all, existing = 0x80000000, 7, 3
+        create = ctypes.WinDLL("kernel32", use_last_error=True).CreateFileW
+        create.restype = ctypes.c_ssize_t
+        handle = create(str(path), read, share_all, None, existing, 0, None)
+        if handle == -1:
+            raise ctypes.WinError(ctypes.get_last_error())
+        return os.fdopen(msvcrt.open_osfhandle(handle, os.O_RDONLY), "rb")
 
 
 def is_disk_full(error: BaseException | None) -> bool:

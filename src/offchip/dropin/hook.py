@@ -10,6 +10,7 @@ from typing import Any
 
 from offchip.dropin.proxy import AssetProxy, CPUProxy, ModelProxy
 from offchip.errors import InputError, UnsupportedError, listed
+from offchip.formats.coreml.binaries.supply import supply_binaries
 from offchip.loading.options import Options
 
 _NATIVE = "coremltools.libcoremlpython"
@@ -45,6 +46,9 @@ _PATCHED = {
 def patch_coremltools(*, force: bool = False, **load_options: Any) -> None:
     """Make coremltools predict with offchip, for every `MLModel` made from now on.
 
+    Where coremltools lacks its compiled libraries, as on Windows, it also gets stand-ins for
+    those, with which it can convert, save and open models.
+
     Call it before or after importing coremltools. A later call replaces the options.
 
     Args:
@@ -60,6 +64,7 @@ def patch_coremltools(*, force: bool = False, **load_options: Any) -> None:
     # Set first, or importing coremltools prints a warning for each proxy.
     before, sys.modules[_NATIVE] = sys.modules.get(_NATIVE), _stand_in
     try:
+        supply_binaries()
         modules = {name: _module_to_patch(name) for name in _PATCHED}
     except UnsupportedError:
         del sys.modules[_NATIVE]

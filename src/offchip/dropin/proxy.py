@@ -1,8 +1,7 @@
 """The objects that coremltools calls in place of Core ML's. Their methods' names are its own."""
 
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any, ClassVar, NoReturn, Self
@@ -10,20 +9,11 @@ from typing import Any, ClassVar, NoReturn, Self
 from offchip.base.scratch import discard, scratch
 from offchip.dropin import values
 from offchip.dropin.snapshot import Snapshot, temporary_folder
-from offchip.errors import InputError, ModelError, OffchipError
+from offchip.errors import InputError, ModelError, as_runtime_error
 from offchip.model import Model, load
 from offchip.spec import Array
 
 _NEWEST_SPECIFICATION = 10  # iOS 26
-
-
-@contextmanager
-def _as_core_ml(preface: str = "") -> Iterator[None]:
-    """coremltools and its users expect no error of the framework but RuntimeError."""
-    try:
-        yield
-    except OffchipError as error:
-        raise RuntimeError(f"{preface}{error}") from error
 
 
 class CPUProxy:
@@ -40,11 +30,11 @@ class StateProxy:
     def __init__(self, model: Model) -> None:
         self.state, self._specs = model.make_state(), model.states
 
-    @_as_core_ml()
+    @as_runtime_error()
     def read_state(self, name: str) -> Array:
         return self.state.read(name)
 
-    @_as_core_ml()
+    @as_runtime_error()
     def write_state(self, name: str, value: Any) -> None:
         if name in self._specs:  # else `write` says which there are
             value = values.accepted_array(self._specs[name], value, "state")
@@ -56,7 +46,7 @@ class ModelProxy:
 
     options: ClassVar[dict[str, Any]] = {}
 
-    @_as_core_ml()
+    @as_runtime_error()
     def __init__(
         self,
         path: str,
@@ -76,12 +66,12 @@ class ModelProxy:
         if self._compiled:
             self._loaded()
 
-    @_as_core_ml()
+    @as_runtime_error()
     def predict(self, inputs: Mapping[str, Any], state: StateProxy | None = None) -> dict[str, Any]:
         model, start = self._loaded(), perf_counter_ns()
         feed = values.accepted(model.inputs, inputs)
         # The preface is Core ML's own, and callers look for it.
-        with _as_core_ml("Unable to compute the prediction using ML Program: "):
+        with as_runtime_error("Unable to compute the prediction using ML Program: "):
             try:
                 outputs = model.predict(feed, state.state if state else None)
             except ModelError:  # these inputs need the files again, and only the snapshot is left
@@ -92,7 +82,7 @@ class ModelProxy:
     def batchPredict(self, batch: list[Mapping[str, Any]]) -> list[dict[str, Any]]:
         return [self.predict(inputs) for inputs in batch]
 
-    @_as_core_ml()
+    @as_runtime_error()
     def newState(self) -> StateProxy:
         return StateProxy(self._loaded())
 
@@ -102,7 +92,7 @@ class ModelProxy:
                 self._compiled = _compile(self._path, temporary_folder(self))
         return str(self._compiled)
 
-    @_as_core_ml()
+    @as_runtime_error()
     def get_load_duration_in_nano_seconds(self) -> int | None:
         self._loaded()
         return self._load_time
@@ -153,7 +143,7 @@ class ModelProxy:
         return MLModelAsset(asset)
 
     @staticmethod
-    @_as_core_ml()
+    @as_runtime_error()
     def create_model_asset_from_memory(spec: bytes, blobs: Mapping[str, bytes]) -> Any:
         from coremltools.models.model import MLModelAsset
 
@@ -189,7 +179,7 @@ class ModelProxy:
     get_model_structure = get_compute_plan
 
 
-@_as_core_ml()
+@as_runtime_error()
 def _compile(source: Path, parent: Path) -> Path:
     from offchip.formats.coreml.compiler import compile_model
 

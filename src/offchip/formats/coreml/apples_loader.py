@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from offchip.formats.coreml.binaries.supply import supply_binaries
+
 # coremltools imports each of these that is installed, which takes seconds, and needs none here.
 _FRAMEWORKS = ("torch", "torchvision", "torchaudio", "tensorflow", "transformers", "sklearn")
 
@@ -32,6 +34,7 @@ def refusal(package: Path) -> str | None:
 
 def _refusal(package: Path) -> str | None:
     with _quietly():
+        supply_binaries()
         import coremltools
 
         try:

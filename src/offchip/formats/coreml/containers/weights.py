@@ -107,6 +107,17 @@ class Weights:
         data = self._read(self.name(blob), *self._extent(blob, type, where))
         return from_bytes(data, type.dtype, fixed_shape(type))
 
+    def flat_type(self, blob: Blob, dtype: str, where: str) -> TensorType:
+        """The type of one axis that the blob would fill, for a reader that knows no shape."""
+        name = self.name(blob)
+        if not 0 <= blob.offset <= self._size(name, where) - _RECORD.size:
+            return TensorType(dtype, (0,))  # reading it says what is wrong
+        record = self._storage.span(name, blob.offset, _RECORD.size)
+        _, _, size, _, unused_bits = _RECORD.unpack(record.tobytes())
+        if dtype in SUB_BYTE_BITS:
+            return TensorType(dtype, ((8 * size - unused_bits % 8) // SUB_BYTE_BITS[dtype],))
+        return TensorType(dtype, (size // byte_count(dtype, 1),))
+
     def copy_file(self, blob: Blob, where: str, target: BinaryIO) -> None:
         """Copy the whole file that holds the blob."""
         name = self.name(blob)
@@ -186,12 +197,9 @@ class BlobWriter:
 
     def write_pieces(self, pieces: Iterable[Array], dtype: str, count: int) -> int:
         """From the bytes of `count` elements, as `Weights.pieces` gives them."""
-        file, size = self._file, byte_count(dtype, count)
+        file = self._file
         end = file.seek(0, os.SEEK_END)
-        offset = max(end + -end % _RECORD.size, _HEADER.size)
-        unused_bits = -count * SUB_BYTE_BITS.get(dtype, 8) % 8
-        file.write(bytes(offset - end))
-        file.write(_RECORD.pack(_MARKER, _CODES[dtype], size, offset + _RECORD.size, unused_bits))
+        offset = _append_record(file, dtype, count)
         digest = blake3()
         for piece in pieces:
             digest.update(piece.data)
@@ -199,13 +207,33 @@ class BlobWriter:
         first = self._offsets.setdefault((dtype, count, digest.digest()), offset)
         if first != offset:
             file.truncate(end)
-        self._write_header()
+        _write_header(file, len(self._offsets))
         return first
 
-    def _write_header(self) -> None:
-        self._file.seek(0)
-        self._file.write(_HEADER.pack(len(self._offsets), _VERSION))
-        self._file.flush()
+
+def append_blob(file: BinaryIO, data: Array, dtype: str, count: int) -> int:
+    """Add the bytes of `count` elements to a file that is open for update, even if it has them."""
+    file.seek(0)
+    stored, _ = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\0"))
+    offset = _append_record(file, dtype, count)
+    file.write(data.data)
+    _write_header(file, stored + 1)
+    return offset
+
+
+def _append_record(file: BinaryIO, dtype: str, count: int) -> int:
+    end = file.seek(0, os.SEEK_END)
+    offset = max(end + -end % _RECORD.size, _HEADER.size)
+    size, unused_bits = byte_count(dtype, count), -count * SUB_BYTE_BITS.get(dtype, 8) % 8
+    file.write(bytes(offset - end))
+    file.write(_RECORD.pack(_MARKER, _CODES[dtype], size, offset + _RECORD.size, unused_bits))
+    return offset
+
+
+def _write_header(file: BinaryIO, blob_count: int) -> None:
+    file.seek(0)
+    file.write(_HEADER.pack(blob_count, _VERSION))
+    file.flush()
 
 
 class _Flat(Folder):

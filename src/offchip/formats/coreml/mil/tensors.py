@@ -59,7 +59,7 @@ def from_elements(elements: Sequence[Any], dtype: str, shape: tuple[int, ...]) -
     if len(elements) != math.prod(shape):
         raise ValueError(f"{len(elements)} values cannot fill the shape {show_shape(shape)}")
     if "int" in dtype and elements:
-        low, high = _bounds(dtype)
+        low, high = bounds(dtype)
         for extreme in min(elements), max(elements):
             if not low <= extreme <= high:
                 raise ValueError(f"{str(extreme)[:40]} does not fit {dtype} ({low} to {high})")
@@ -92,7 +92,7 @@ def to_bytes(values: Array, dtype: str) -> Array:
     flat = np.ascontiguousarray(values, DTYPES[dtype]).reshape(-1)
     if dtype not in SUB_BYTE_BITS or not flat.size:
         return flat.view(np.uint8)
-    low, high = _bounds(dtype)
+    low, high = bounds(dtype)
     if not low <= flat.min() <= flat.max() <= high:
         raise ValueError(f"a value does not fit {dtype} ({low} to {high})")
     return _packed(flat.view(np.uint8), SUB_BYTE_BITS[dtype])[: byte_count(dtype, flat.size)]
@@ -128,6 +128,6 @@ def _unpacked(data: Array, bits: int) -> Array:
 
 
 @cache
-def _bounds(dtype: str) -> tuple[int, int]:
+def bounds(dtype: str) -> tuple[int, int]:
     size = 1 << int(dtype.partition("int")[2])
     return (0, size - 1) if dtype.startswith("u") else (-size // 2, size // 2 - 1)
