@@ -48,4 +48,25 @@ def test_a_weight_is_not_read_and_what_is_unused_is_left_out():
     y = mb.linear(x=x, weight=Weight(pytest.fail, (5, 2000), np.float32))
     mb.exp(x=y + 1.0)
     kinds = [op.kind for op in mb.function({"y": y}).body.operations]
-    assert (y.shape, kinds) == ((1, 5), ["const", "linear", "identity"])
+    assert (y.shape, kinds) == ((1, 5), ["const", "const", "linear", "identity"])
+
+
+def test_defaults_are_written_out_in_the_type_of_their_group():
+    mb = MilBuilder(17)
+    x = mb.input("x", "fp16", (1, 2, 5))
+    y = mb.linear(x=mb.conv(x=x, weight=np.ones((3, 2, 1))), weight=np.ones((4, 5)))
+    ops = {op.outputs[0].name: op for op in mb.function({"y": y}).body.operations}
+    wanted = {"x", "weight", "strides", "pad_type", "pad", "dilations", "groups"}
+    assert set(ops["conv"].arguments) == wanted
+    (bias,) = ops["linear"].arguments["bias"]
+    assert ops[bias].outputs[0].type == TensorType("fp16", (4,))
+
+
+def test_a_refined_size_is_declared_and_passed_on():
+    mb = MilBuilder(17)
+    x, shape = mb.input("x", "fp32", (None,)), mb.input("sizes", "int32", (2,))
+    mb.stem = "state"
+    rows = mb.refined(mb.reshape(x=x, shape=shape), (None, 3))
+    assert mb.relu(x=rows).shape == (None, 3)
+    reshape, _ = mb.function({"y": rows}).body.operations
+    assert (rows.name, reshape.outputs[0].type.shape) == ("state_1", (None, 3))

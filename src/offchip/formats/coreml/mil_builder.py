@@ -15,7 +15,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from offchip.base.origin import Origin
+from offchip.formats.coreml.checks.loading.names import RESERVED
 from offchip.formats.coreml.lower import LoweringScope
+from offchip.formats.coreml.mil.definitions import definition
 from offchip.formats.coreml.mil.program import (
     DTYPES,
     SUB_BYTE_BITS,
@@ -94,14 +96,16 @@ class MilBuilder:
 
     An argument that is not a `Var` becomes a constant. Python's floats take the type of the op's
     float operands, and its integers are int32. A list of `Var`s is a variadic argument.
+    An argument that has a default is written out, as Core ML wants.
     """
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self.stem: str | None = None  # new results are named after it, if it is set
         self.origin: Origin | None = None  # what messages call new ops, if it is set
-        self._body = Body([])
-        self._counts: dict[str, int] = {}
+        self._body = self._outermost = Body([])
+        self._counts: dict[str, int] = dict.fromkeys(RESERVED, 0)
+        self._producers: dict[str, tuple[Body, int]] = {}
         self._scope = LoweringScope(
             g=Builder(), opset=opset, precision="float32", file="", read_blob=_no_blob, watcher=None
         )
@@ -114,7 +118,7 @@ class MilBuilder:
     def input(self, name: str, dtype: str, shape: Shape) -> Var:
         """It keeps its name exactly."""
         self._counts[name] = 0
-        self._body.inputs.append(x := self._opaque(name, TensorType(dtype, shape)))
+        self._body.inputs.append(x := self.opaque(name, TensorType(dtype, shape)))
         return x
 
     def const(self, values: Any, dtype: str | None = None) -> Var:
@@ -144,6 +148,7 @@ class MilBuilder:
         """
         given = {role: value for role, value in arguments.items() if value is not None}
         operands = self._operands(given)
+        operands |= self._defaults(kind, operands)
         stated = None if isinstance(results, int) else list(results)
         count = results if isinstance(results, int) else len(results)
         names = names or [self._fresh(self.stem or kind) for _ in range(count)]
@@ -159,12 +164,13 @@ class MilBuilder:
         if blocks:  # their ops were lowered as they were added
             assert stated is not None, "an op with blocks needs its results' types"
             self._body.operations.append(operation)
-            return list(map(self._opaque, names, stated))
+            return list(map(self.opaque, names, stated))
         lowered = self._scope.results(operation) or []
         types = stated or [_inferred(y, given, operands) for y in lowered]
         operation = replace(operation, outputs=tuple(map(Variable, names, types)))
         for variable, y in zip(operation.outputs, lowered, strict=True):
             self._scope.bind(variable, y)
+            self._producers[variable.name] = self._body, len(self._body.operations)
         self._body.operations.append(operation)
         return [Var(self, name, type) for name, type in zip(names, types, strict=True)]
 
@@ -172,11 +178,20 @@ class MilBuilder:
     def block(self, inputs: Sequence[TensorType] = ()) -> Iterator[Body]:
         """Within it, ops go to a new block, for `cond` or `while_loop`."""
         outer = self._body
-        self._body = Body([self._opaque(self._fresh("carried"), kind) for kind in inputs])
+        self._body = Body([self.opaque(self._fresh("carried"), kind) for kind in inputs])
         try:
             yield self._body
         finally:
             self._body = outer
+
+    @contextmanager
+    def outermost(self) -> Iterator[None]:
+        """Within it, ops go to the function's own block, where every block can see them."""
+        inner, self._body = self._body, self._outermost
+        try:
+            yield
+        finally:
+            self._body = inner
 
     def reserve(self, *names: str) -> None:
         """Keep names, such as those of the outputs, from being given to other results."""
@@ -189,6 +204,25 @@ class MilBuilder:
             for wanted, y in outputs.items()
         ]
         return Function(name, self.opset, _pruned(self._body.finished(), set()))
+
+    def opaque(self, name: str, kind: TensorType) -> Var:
+        """A tensor of which only the type is known. Nothing is added to the function."""
+        self._scope.names[name] = self._scope.g.value(working_dtype(DTYPES[kind.dtype]), kind.shape)
+        self._scope.types[name] = kind
+        return Var(self, name, kind)
+
+    def refined(self, x: Var, shape: Shape) -> Var:
+        """Declare sizes of a result that its lowering could not work out."""
+        sizes = zip(x.type.shape or shape, shape, strict=True)
+        kind = TensorType(x.dtype, tuple(new if old is None else old for old, new in sizes))
+        if kind == x.type or x.name not in self._producers:
+            return x
+        body, index = self._producers[x.name]
+        op, variable = body.operations[index], Variable(x.name, kind)
+        outputs = tuple(variable if y.name == x.name else y for y in op.outputs)
+        body.operations[index] = replace(op, outputs=outputs)
+        self._scope.bind(variable, self.lowered(x))
+        return Var(self, x.name, kind)
 
     def lowered(self, x: Var) -> Value:
         return self._scope.value(x.name)
@@ -206,11 +240,20 @@ class MilBuilder:
 
         return {role: list(map(operand, group)) for role, group in groups.items()}
 
-    def _opaque(self, name: str, kind: TensorType) -> Var:
-        """A tensor of which only the type is known."""
-        self._scope.names[name] = self._scope.g.value(working_dtype(DTYPES[kind.dtype]), kind.shape)
-        self._scope.types[name] = kind
-        return Var(self, name, kind)
+    def _defaults(self, kind: str, operands: Mapping[str, list[Var]]) -> dict[str, list[Var]]:
+        if (op := definition(kind, self.opset)) is None:
+            return {}
+        given = {role: xs[0] for role, xs in operands.items() if xs and role in op.arguments}
+        group_types = {op.arguments[role].group: x.dtype for role, x in given.items()}
+        shapes = {role: x.type.shape or () for role, x in given.items()}
+        found = {}
+        for role, value in op.defaults(shapes).items():
+            argument = op.arguments[role]
+            dtype = group_types.get(argument.group) if argument.group else None
+            if dtype is None and isinstance(value, float) and "fp16" in argument.dtypes:
+                dtype = _float_type(operands)
+            found[role] = [self.const(value, dtype)]
+        return found
 
     def _fresh(self, stem: str) -> str:
         name = stem = re.sub(r"^(?![A-Za-z])", "v_", re.sub(r"[^A-Za-z0-9_]", "_", stem))
