@@ -6,6 +6,8 @@ from typing import Literal
 from offchip.errors import UnsupportedError
 from offchip.formats.base import Format
 from offchip.formats.coreml.format import CoreML
+from offchip.formats.coreml.passes.defaults import with_defaults
+from offchip.formats.coreml.passes.precision import in_float16, in_float32
 from offchip.formats.coreml.read import CoreMLModel
 from offchip.graph.source import Source
 from offchip.inputs.allowed_shapes import Patterns
@@ -39,4 +41,11 @@ def as_coreml(format: Format, wishes: Wishes) -> Converted:
         raise UnsupportedError(f"{format.path} is not a Core ML model.", file=format.path)
     model = format.model
     names = sorted(model.interfaces, key=lambda name: name != model.default_function)
-    return Converted(model, {name: format.open(name, wishes.random_weights) for name in names})
+    sources: dict[str | None, Source] = {n: format.open(n, wishes.random_weights) for n in names}
+    notes: list[str] = []
+    model = model.with_functions({n: with_defaults(f) for n, f in model.program.functions.items()})
+    if wishes.precision == "float16" and (narrow := in_float16(model, notes)) is not model:
+        return Converted(narrow, sources, "rounded", tuple(notes))
+    if wishes.precision == "float32" and (wide := in_float32(model)).program is not model.program:
+        return Converted(wide, sources, "rewritten")
+    return Converted(model, sources)

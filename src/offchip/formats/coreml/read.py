@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from offchip.formats.coreml.containers.manifest import root_model
 from offchip.formats.coreml.containers.sniff import Container, as_damaged, by_content
 from offchip.formats.coreml.containers.weights import Weights
 from offchip.formats.coreml.interface import DescriptionError, interface_of
-from offchip.formats.coreml.mil.program import Program
+from offchip.formats.coreml.mil.program import Function, Program
 from offchip.formats.coreml.mil.protobuf import program_from
 from offchip.formats.coreml.mil.text import parse
 from offchip.formats.coreml.mil.validate import validate
@@ -51,6 +52,12 @@ class CoreMLModel:
     def classifier(self) -> Classifier | None:
         """The default function's."""
         return self.classifiers.get(self.default_function)
+
+    def with_functions(self, functions: Mapping[str, Function]) -> "CoreMLModel":
+        """The same model if these are its functions already."""
+        if functions == self.program.functions:
+            return self
+        return replace(self, program=replace(self.program, functions=dict(functions)))
 
     def choose_function(self, name: str | None) -> str:
         if name is None:

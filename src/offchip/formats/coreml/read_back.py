@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from offchip.checks.findings import grouped
 from offchip.errors import OffchipError
 from offchip.formats.coreml import apples_loader
+from offchip.formats.coreml.checks.loading.run import load_findings
 from offchip.formats.coreml.read import CoreMLModel, read
 
 
@@ -15,6 +17,10 @@ def package_faults(package: Path, meant: CoreMLModel) -> list[str]:
     except OffchipError as error:
         return [f"offchip cannot read the package back: {error.cause}"]
     faults = list(_changed_interfaces(written, meant))
+    errors = (finding for finding in load_findings(written) if finding.severity == "error")
+    for first, *more in grouped(errors):
+        ops = f"{first.op}{f' and {len(more):,} more' if more else ''}: " if first.op else ""
+        faults.append(f"Core ML would not load the package. {ops}{first.message}")
     if not faults and (refusal := apples_loader.refusal(package)):
         faults.append(f"coremltools cannot load the package: {refusal}")
     return faults

@@ -16,7 +16,6 @@ from offchip.checks.report import Suggestion
 from offchip.checks.trace import trace
 from offchip.errors import InputError
 from offchip.formats.coreml.checks.mixed_precision import (
-    WIDE,
     can_keep,
     keeping,
     restored_constants,
@@ -163,7 +162,7 @@ class _Search:
         """The ops that give such values, and those that take them."""
         found: set[Operation] = set()
         for step in self._right.steps:
-            op = self._by_result.get(step.origin.name.removesuffix(WIDE))
+            op = self._by_result.get(step.origin.name)
             if op and is_out_of_range(step.reading):
                 found |= {op, *self._users.get(op, ())}
         return found
@@ -179,7 +178,7 @@ class _Search:
         loss: dict[Operation, float] = {}
         for step in mixed.steps:
             given = min((clarity[x] for x in step.operands if x in clarity), default=_EXACT_DB)
-            if op := self._by_result.get(step.origin.name.removesuffix(WIDE)):
+            if op := self._by_result.get(step.origin.name):
                 loss[op] = max(loss.get(op, 0), given - clarity.setdefault(step, given))
         near = (self._near(op) - kept for op in sorted(loss, key=lambda op: -loss[op]))
         return set().union(*[ops for ops in near if ops][:count])

@@ -9,11 +9,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, Self
 
+import numpy as np
 from blake3 import blake3
 
 from offchip.base.storage import Folder, Storage, confined, is_lfs_pointer
 from offchip.errors import ModelError, brief
-from offchip.formats.coreml.mil.program import SUB_BYTE_BITS, Blob, Program, TensorType
+from offchip.formats.coreml.mil.program import SUB_BYTE_BITS, Blob, Literal, Program, TensorType
 from offchip.formats.coreml.mil.tensors import (
     byte_count,
     fixed_shape,
@@ -22,6 +23,7 @@ from offchip.formats.coreml.mil.tensors import (
     to_bytes,
 )
 from offchip.formats.coreml.mil.walk import blobs
+from offchip.graph.weight import Weight
 from offchip.spec import Array
 
 _HEADER = struct.Struct("<II56x")  # the number of blobs, and the version
@@ -117,6 +119,13 @@ class Weights:
         if dtype in SUB_BYTE_BITS:
             return TensorType(dtype, ((8 * size - unused_bits % 8) // SUB_BYTE_BITS[dtype],))
         return TensorType(dtype, (size // byte_count(dtype, 1),))
+
+    def values(self, literal: Literal, where: str = "the program") -> Array:
+        """The elements of a tensor literal, wherever they are kept."""
+        if isinstance(literal.value, Blob) and isinstance(literal.type, TensorType):
+            return self.array(literal.value, literal.type, where)
+        value = literal.value
+        return np.asarray(value.stored() if isinstance(value, Weight) else value)
 
     def copy_file(self, blob: Blob, where: str, target: BinaryIO) -> None:
         """Copy the whole file that holds the blob."""
