@@ -1,6 +1,8 @@
 """What a model takes and returns."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -12,6 +14,8 @@ Array = NDArray[Any]
 Shape = tuple[int | None, ...]
 Precision = Literal["fast", "float32", "declared"]
 ImageFormat = Literal["RGB", "BGR", "L", "F"]
+Kind = Literal["tensor", "label", "probabilities", "string", "sequence", "dictionary"]
+Labels = tuple[str, ...] | tuple[int, ...]
 COLOUR = ("RGB", "BGR")
 
 
@@ -28,8 +32,14 @@ class Spec:
             only the shapes at one index go together.
         optional: Whether the input may be left out. It is then filled with `default`.
         kind: "label" and "probabilities" are a classifier's outputs, over `labels`.
+            A "string", a "sequence" and a "dictionary" have in `labels` the strings or the keys
+            that the model knows.
         image: Set for an image, whose tensor is [1, channels, height, width], from 0 to 255.
             "L" is 8-bit grey and "F" is floating-point grey.
+        tabular: Whether it is a feature of a classic model, such as trees. Its float64 is not
+            narrowed to float32, and a table can give it row by row.
+        closed: Whether a value or a key that is not in `labels` is refused.
+        passes: For an output, the input whose unknown strings or keys it returns as they came.
     """
 
     name: str
@@ -40,10 +50,17 @@ class Spec:
     enumerated: tuple[tuple[int, ...], ...] = ()
     optional: bool = False
     default: float = 0.0
-    kind: Literal["tensor", "label", "probabilities"] = "tensor"
+    kind: Kind = "tensor"
     image: ImageFormat | None = None
-    labels: tuple[str, ...] | tuple[int, ...] = field(default=(), repr=False)
+    labels: Labels = field(default=(), repr=False)
     description: str = ""
+    tabular: bool = False
+    closed: bool = False
+    passes: str | None = None
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        return {label: place for place, label in enumerate(self.labels)}
 
 
 @dataclass(frozen=True)
@@ -86,6 +103,28 @@ def working_dtype(declared: np.dtype[Any]) -> np.dtype[Any]:
     return declared if declared.kind in "bUO" else np.dtype(np.float32)
 
 
+def graph_dtype(spec: Spec) -> np.dtype[Any]:
+    """The type in which the graph takes or gives a feature."""
+    if is_coded(spec):
+        return np.dtype(np.int64)
+    return spec.dtype if spec.tabular and spec.dtype == np.float64 else working_dtype(spec.dtype)
+
+
+def is_coded(spec: Spec) -> bool:
+    """Whether the graph has each value's place in `labels`. An unknown one is just past the end."""
+    return spec.kind in ("label", "string") or (spec.kind == "sequence" and spec.dtype == object)
+
+
+def is_keyed(spec: Spec) -> bool:
+    """Whether it is a dict to the caller, and to the graph a vector in the order of `labels`."""
+    return spec.kind in ("probabilities", "dictionary")
+
+
+def places(spec: Spec) -> Mapping[Any, int]:
+    """Where each of the `labels` is among them."""
+    return spec._places
+
+
 def usual_shape(spec: Spec) -> tuple[int, ...]:
     """An allowed shape: the default one, or else the smallest that is not empty."""
     if spec.default_shape is not None:
@@ -101,6 +140,10 @@ def show_shape(shape: Shape | None) -> str:
     if shape is None:
         return "[...]"
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def show_type(spec: Spec) -> str:
+    return f"{spec.dtype} {show_shape(spec.shape)}" if spec.kind == "tensor" else spec.kind
 
 
 def _dtype_named(name: str) -> np.dtype[Any]:

@@ -17,6 +17,7 @@ from coreml.samples import (
     write,
 )
 
+import offchip
 from offchip.errors import UnsupportedError
 from offchip.formats.coreml.containers.weights import Weights
 from offchip.formats.coreml.mil.program import DTYPES
@@ -83,8 +84,6 @@ def test_a_single_file_is_known_by_its_content(corpus, tmp_path):
     [
         ("nn-image2image", "legacy neuralnetwork"),
         ("espresso-uxmodel", "espresso"),
-        ("createml-scene-pipeline", "is a Create ML model"),
-        ("classic-onehot", "classic machine-learning model"),
     ],
 )
 def test_other_kinds_are_named(path, kind, corpus):
@@ -94,16 +93,16 @@ def test_other_kinds_are_named(path, kind, corpus):
 @pytest.mark.parametrize(
     ("numbers", "kind"),
     [
-        ({"": 2000}, "Create ML model (textClassifier)"),
-        ({"": 302}, "classic machine-learning model (treeEnsembleRegressor)"),
-        ({"": 200, "model0/": 2002, "model1/": 400}, "visionFeaturePrint, glmClassifier"),
+        ({"": 2000}, "is a model of the kind textClassifier"),
+        ({"": 200, "model0/": 2002}, "model0 is a model of the kind visionFeaturePrint"),
         ({"": 202, "model0/": 500, "model1/": 610}, "legacy neuralnetwork"),
     ],
 )
 def test_other_compiled_kinds_are_named(numbers, kind, tmp_path):
-    empty = schema("Model").ModelDescription()
-    files = {f"{base}coremldata.bin": coremldata(empty, kind=n) for base, n in numbers.items()}
-    assert kind in refusal(opened, write(tmp_path, files), kind=UnsupportedError)
+    features = {"input": [{"name": "x"}], "output": [{"name": "y"}]}
+    described = schema("Model").ModelDescription(**features)
+    files = {f"{base}coremldata.bin": coremldata(described, kind=n) for base, n in numbers.items()}
+    assert kind in refusal(offchip.load, write(tmp_path, files), kind=UnsupportedError)
 
 
 @pytest.mark.parametrize(

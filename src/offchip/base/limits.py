@@ -9,6 +9,9 @@ TEXT_BYTES = 256 * 2**20  # a model.mil or a JSON file
 UNZIPPED_BYTES = 32 * 2**30
 ZIP_ENTRIES = 100_000
 TENSOR_ELEMENTS = 2**31  # 8 GiB of float32
+FEATURES = 2**22  # in the vector that a classic model reads, or in the one that it gives
+EXPANDED_ELEMENTS = 2**27  # of a table that a classic model's file holds in a sparse form
+LINKED_MODELS = 32
 MADE_UP_ELEMENTS = 2**28  # of all the inputs that nobody gave
 
 

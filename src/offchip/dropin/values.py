@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from offchip.errors import InputError
-from offchip.spec import COLOUR, Array, Spec
+from offchip.spec import COLOUR, Array, Spec, graph_dtype
 
 _ARRAY_TYPES = ("float32", "float64", "int32", "int8")
 
@@ -29,7 +30,8 @@ def accepted_array(spec: Spec, value: Any, role: str) -> Array:
         message = f"{role} {spec.name!r} is a read-only array, which a Mac refuses. Pass a copy."
         warnings.warn(message, UserWarning, stacklevel=1)
     with np.errstate(all="ignore"):
-        return value.astype(spec.dtype if spec.dtype.kind in "iub" else np.float32, copy=False)
+        dtype = spec.dtype if spec.dtype.kind in "iub" else graph_dtype(spec)
+        return value.astype(dtype, copy=False)
 
 
 def returned(spec: Spec, value: Any) -> Any:
@@ -47,6 +49,8 @@ def _input(spec: Spec, value: Any) -> Any:
         if getattr(value, "mode", None) not in modes:
             raise InputError(f"input {spec.name!r} must be a PIL image of mode {modes[0]!r}.")
         return value
-    if spec.shape == () and isinstance(value, int | float):
+    if spec.kind != "tensor":
+        return value
+    if spec.shape == () and isinstance(value, Real):
         return value
     return accepted_array(spec, value, "input")

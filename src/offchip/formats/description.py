@@ -46,6 +46,8 @@ def show_shapes(shapes: Mapping[str, tuple[int, ...]]) -> str:
 def _type(spec: Mapping[str, Any]) -> str:
     if spec["image"]:
         return {"L": "grey", "F": "float grey"}.get(spec["image"], str(spec["image"])) + " image"
+    if spec["kind"] == "sequence":
+        return f"sequence of {'string' if spec['dtype'] == 'object' else spec['dtype']}"
     return str(spec["dtype"] if spec["kind"] == "tensor" else spec["kind"])
 
 
@@ -65,13 +67,22 @@ def _remarks(spec: Mapping[str, Any]) -> list[str]:
         remarks.append("one of " + ", ".join(map(show_shape, spec["enumerated"])))
     if spec["default_shape"] not in (None, spec["shape"]):
         remarks.append(f"default {show_shape(spec['default_shape'])}")
-    if spec["optional"]:
+    if spec["optional"] and spec["kind"] in ("string", "sequence"):
+        remarks.append("optional, else empty")
+    elif spec["optional"]:
         remarks.append(f"optional, else {spec['default']:g}")
-    if spec["kind"] == "label":
-        labels = spec["labels"]
+    if (labels := spec["labels"]) and (lead := _lead_to_labels(spec)):
         unshown = len(labels) - _MOST_LABELS_SHOWN
         more = f" and {unshown:,} more" if unshown > 0 else ""
-        remarks.append(f"one of {', '.join(map(str, labels[:_MOST_LABELS_SHOWN]))}{more}")
+        remarks.append(f"{lead} {', '.join(map(str, labels[:_MOST_LABELS_SHOWN]))}{more}")
     if spec["description"]:
         remarks.append(one_line(spec["description"]))
     return remarks
+
+
+def _lead_to_labels(spec: Mapping[str, Any]) -> str | None:
+    if spec["kind"] == "dictionary":
+        return "keys"
+    if spec["kind"] == "label" or spec["closed"]:
+        return "one of"
+    return "knows" if spec["tabular"] and spec["kind"] != "probabilities" else None

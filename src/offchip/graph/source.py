@@ -41,6 +41,14 @@ class Source(ABC):
             self.interface, inputs=self.interface.inputs | taken, overridable=kept
         )
 
+    @property
+    def can_take_rows(self) -> bool:
+        return False
+
+    def take_rows(self) -> None:
+        """If it can, make `lower` give each input and output a first axis, for many samples."""
+        raise NotImplementedError
+
     def element_types(self) -> set[str]:
         """The names of the types that the model computes in, or stores weights in."""
         values = (x for node in self.lower("declared").graph.all_nodes() for x in node.inputs)

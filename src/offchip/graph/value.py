@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from offchip.graph.weight import Weight
-from offchip.spec import Array
+from offchip.spec import Array, Labels
 
 Dim = int | str  # a str names a size known only at run time; equal names are equal sizes
 SMALL = 1024  # elements; constants up to this size are worked out at once
@@ -32,6 +32,8 @@ class Value(ir.Value):
         self.builder = builder
         # A narrower type that is known to hold every element exactly.
         self.fits: np.dtype[Any] | None = None
+        # What its integers are places in, or else what the places on its last axis stand for.
+        self.labels: Labels = ()
 
     @property
     def element(self) -> np.dtype[Any]:

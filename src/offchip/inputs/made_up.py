@@ -12,7 +12,7 @@ import numpy as np
 
 from offchip.base import limits
 from offchip.errors import InputError
-from offchip.spec import Array, Interface, Spec, show_shape, usual_shape, working_dtype
+from offchip.spec import Array, Interface, Spec, graph_dtype, is_coded, show_shape, usual_shape
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -40,7 +40,7 @@ def made_up(
             f" {limits.MADE_UP_ELEMENTS:,} elements.",
             remedy="Give it with -i, or a smaller --shape.",
         )
-    return {n: _value(s, chosen, rng).astype(working_dtype(s.dtype)) for n, s in wanted.items()}
+    return {name: _typed_value(spec, chosen, rng) for name, spec in wanted.items()}
 
 
 def tamed(values: Mapping[str, Array]) -> dict[str, Array]:
@@ -107,6 +107,14 @@ def _own_size(spec: Spec, axis: int) -> int:
 
 def _limits(spec: Spec, axis: int) -> object:
     return usual_shape(spec)[axis], spec.ranges and spec.ranges[axis]
+
+
+def _typed_value(spec: Spec, shapes: Shapes, rng: np.random.Generator) -> Array:
+    """A category is one that the model knows."""
+    if is_coded(spec) or (spec.labels and spec.dtype.kind == "i"):
+        known = np.array(spec.labels or [""], spec.dtype)
+        return np.asarray(known[rng.integers(len(known), size=shapes[spec.name])], spec.dtype)
+    return _value(spec, shapes, rng).astype(graph_dtype(spec))
 
 
 def _value(spec: Spec, shapes: Shapes, rng: np.random.Generator) -> Array:

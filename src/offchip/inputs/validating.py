@@ -8,8 +8,18 @@ from typing import Any
 import numpy as np
 
 from offchip.errors import InputError, did_you_mean, listed
+from offchip.inputs import coding
 from offchip.inputs import pixels as images
-from offchip.spec import Array, Interface, Spec, show_shape, usual_shape, working_dtype
+from offchip.spec import (
+    Array,
+    Interface,
+    Spec,
+    graph_dtype,
+    is_coded,
+    show_shape,
+    show_type,
+    usual_shape,
+)
 
 _MOST_SHAPES_SHOWN = 12
 
@@ -33,19 +43,38 @@ def checked_feed(interface: Interface, inputs: Mapping[str, Any]) -> dict[str, A
 def checked_array(spec: Spec, value: Any, role: str = "input") -> Array:
     if spec.image:
         array = images.to_tensor(spec, _converted(spec, images.pixels(spec, value), role))
+    elif spec.kind != "tensor":
+        array = _converted(spec, coding.encoded(spec, value), role)
+    elif type(value) is float and spec.tabular and spec.dtype == np.float64:
+        array = np.array(value)
     elif type(value) is np.ndarray and value.dtype == spec.dtype == np.float32:
         array = value
     else:
         array = _converted(spec, value, role)
+    if spec.closed and spec.dtype.kind == "i":
+        coding.check_categories(spec, array)
     if array.shape != spec.shape:
-        if array.size == 1 and {array.shape, spec.shape} == {(), (1,)}:
-            return array.reshape(usual_shape(spec))
-        if cause := shape_fault(spec, array.shape):
+        if _differ_by_ones(spec, array.shape):
+            array = array.reshape(usual_shape(spec))
+        elif cause := shape_fault(spec, array.shape):
             hint = f" {images.remedy(spec, array.shape)}" if spec.image else ""
             raise InputError(
                 f"{role} {spec.name!r} has shape {show_shape(array.shape)}, but {cause}.{hint}"
             )
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+
+def checked_rows(interface: Interface, rows: Sequence[Mapping[str, Any]]) -> list[Array]:
+    """As `checked_feed`, for many samples of inputs with fixed shapes, along a new first axis."""
+
+    def column(spec: Spec) -> Array:
+        values = [row.get(spec.name) for row in rows]
+        is_plain = spec.shape == () and spec.kind == "tensor" and not spec.closed
+        if is_plain and set(map(type, values)) in ({float}, {int}):
+            return _converted(spec, values, "input")
+        return np.stack([_checked_or_default(spec, value) for value in values])
+
+    return list(map(column, interface.inputs.values()))
 
 
 def shape_fault(spec: Spec, shape: tuple[int, ...]) -> str | None:
@@ -65,12 +94,23 @@ def shape_fault(spec: Spec, shape: tuple[int, ...]) -> str | None:
     return None
 
 
+def _checked_or_default(spec: Spec, value: Any) -> Array:
+    return _default(spec, None) if value is None and spec.optional else checked_array(spec, value)
+
+
+def _differ_by_ones(spec: Spec, shape: tuple[int, ...]) -> bool:
+    """A scalar may be given as [1] and the reverse, and a classic model's vector as one row."""
+    if not spec.tabular or spec.shape is None:
+        return {shape, spec.shape} == {(), (1,)}
+    return [n for n in shape if n != 1] == [n for n in spec.shape if n != 1]
+
+
 def _check_names(specs: dict[str, Spec], inputs: Mapping[str, Any]) -> None:
     if unknown := [name for name in inputs if name not in specs]:
         hint = did_you_mean(str(unknown[0]), specs) or f" Its inputs are {listed(specs)}."
         raise InputError(f"the model has no input {listed(unknown)}.{hint}")
     if missing := [s for name, s in specs.items() if name not in inputs and not s.optional]:
-        wanted = ", ".join(f"{s.name!r} ({s.dtype} {show_shape(s.shape)})" for s in missing)
+        wanted = ", ".join(f"{s.name!r} ({show_type(s)})" for s in missing)
         raise InputError(f"missing input{'s' if missing[1:] else ''}: {wanted}.")
 
 
@@ -84,7 +124,9 @@ def _converted(spec: Spec, value: Any, role: str) -> Array:
         raise refuse(f"it is not an array: {str(error).rstrip('.')}") from error
     if not np.can_cast(array.dtype, np.longdouble):
         raise refuse(f"it holds {type(value).__name__ if array.dtype == object else array.dtype}")
-    wide = working_dtype(spec.dtype)
+    wide = graph_dtype(spec)
+    if is_coded(spec):
+        return array
     with np.errstate(all="ignore"):
         if wide.kind == "f":
             result = array.astype(wide, copy=False)
@@ -126,9 +168,11 @@ def _distance(shapes: Sequence[tuple[int, ...]], others: Sequence[tuple[int, ...
 
 
 def _default(spec: Spec, row: int | None) -> Array:
+    if spec.kind in ("string", "sequence"):
+        return np.asarray(coding.encoded(spec, "" if spec.kind == "string" else []), np.int64)
     paired = row is not None and row < len(spec.enumerated)
     shape = spec.enumerated[row or 0] if paired else usual_shape(spec)
-    return np.full(shape, spec.default, working_dtype(spec.dtype))
+    return np.full(shape, spec.default, graph_dtype(spec))
 
 
 def _some(items: list[str], separator: str = ", ") -> str:

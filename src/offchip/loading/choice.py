@@ -16,6 +16,7 @@ from offchip.spec import Interface
 
 # Below both, a model runs in about a millisecond, and compiling it takes a second or more.
 _LEAST_WEIGHTS, _LEAST_FLOPS = 2**20, 10**8
+_MOST_ROWS, _BATCH_ELEMENTS = 1024, 2**19
 _REMEDY = "Use the engine 'auto' or 'onnxruntime'."
 _PLEASE_REPORT = "This is a fault in offchip: please report it."
 
@@ -53,6 +54,14 @@ def prepare(model: ir.Model, interface: Interface, folder: Path, options: Option
             leftover.unlink()
     ort_prepare.prepare(model, folder, on_cpu=options.on_cpu)
     return Choice("onnxruntime", reason, warning)
+
+
+def rows_at_once(model: ir.Model) -> int:
+    """From the graph for one sample: how many keep every tensor of a batch small."""
+    results = (y for node in model.graph.all_nodes() for y in node.outputs)
+    values = (x for x in (*model.graph.inputs, *results) if isinstance(x, Value))
+    largest = max((x.size or 1 for x in values), default=1)
+    return min(max(_BATCH_ELEMENTS // largest, 1), _MOST_ROWS)
 
 
 def _is_large(graph: ir.Graph) -> bool:

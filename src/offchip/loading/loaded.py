@@ -7,20 +7,20 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from offchip.base.files import StrPath
 from offchip.base.origin import Cost
-from offchip.engines.base import CPU, provider_name
+from offchip.engines.base import CPU, Engine, provider_name
 from offchip.errors import InputError, listed
 from offchip.formats.table import find, format_of
-from offchip.inputs import pixels
+from offchip.inputs import coding, pixels
 from offchip.inputs.stepper import Stepper
-from offchip.inputs.validating import checked_feed
+from offchip.inputs.validating import checked_feed, checked_rows
 from offchip.loading.fallback import WithFallback
 from offchip.loading.files import ModelFiles
-from offchip.loading.options import Options, Overriding
+from offchip.loading.options import InRows, Options, Overriding
 from offchip.loading.preparing import Prepared, prepare
 from offchip.locate.paths import address_of
 from offchip.spec import Array, Spec
@@ -47,7 +47,7 @@ class LoadedModel:
             from offchip.engines.ort.version import version_warnings
 
             self.warnings = [*self.warnings, *version_warnings()]
-        self.from_cache = prepared.from_cache
+        self.from_cache, self.rows_at_once = prepared.from_cache, prepared.rows_at_once
         self._overriding = lru_cache(_MOST_OVERRIDINGS)(
             partial(_overriding, self.address, self.files, options)
         )
@@ -93,7 +93,26 @@ class LoadedModel:
         else:
             results = self.engine.run(feed, spent)
         outputs = zip(interface.outputs.values(), results, strict=True)
-        return {spec.name: _presented(spec, result) for spec, result in outputs}
+        return {spec.name: _presented(spec, result, inputs) for spec, result in outputs}
+
+    def predict_rows(self, rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """`predict` on up to `rows_at_once` samples. If any of them is at fault, all fail."""
+        if len(rows) == 1:
+            return [self.predict(rows[0], self.make_state())]
+        results = self._engine_for_rows.run(checked_rows(self.interface, rows))
+        outputs = list(zip(self.interface.outputs.values(), results, strict=True))
+        return [
+            {spec.name: _presented(spec, result[index], row) for spec, result in outputs}
+            for index, row in enumerate(rows)
+        ]
+
+    @cached_property
+    def _engine_for_rows(self) -> Engine:
+        self.files.verify()
+        options = InRows(**asdict(replace(self.options, engine="onnxruntime")))
+        engine = prepare(self.files.path, options).engine
+        self.files.verify()
+        return engine
 
     def make_state(self) -> State:
         return State(self.interface.states, rounds=self.options.precision == "declared")
@@ -135,13 +154,17 @@ def _on_working_providers(prepared: Prepared, options: Options) -> Prepared:
     return replace(prepared, warnings=[*prepared.warnings, warning])
 
 
-def _presented(spec: Spec, result: Array) -> Any:
+def _presented(spec: Spec, result: Array, inputs: Mapping[str, Any]) -> Any:
     if spec.kind == "label":
         return spec.labels[int(result)]
     if spec.kind == "probabilities":
         return _by_label(spec.labels, result.tolist())
+    if spec.kind != "tensor":
+        return coding.decoded(spec, result, inputs)
     if spec.image:
         return pixels.from_tensor(spec, result)
+    if spec.tabular and spec.shape == ():
+        return result.item()
     return result.astype(spec.dtype, copy=False) if spec.dtype.kind in "iu" else result
 
 

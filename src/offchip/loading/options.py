@@ -56,6 +56,15 @@ class Options:
 
 
 @dataclass(frozen=True)
+class InRows(Options):
+    """For a second preparation of a model, which takes many samples at once."""
+
+    @property
+    def shaping(self) -> tuple[object, ...]:
+        return *super().shaping, "rows"
+
+
+@dataclass(frozen=True)
 class Overriding(Options):
     """For a second preparation of a model, in which these weights are inputs."""
 

@@ -20,7 +20,7 @@ from offchip.formats.table import format_of
 from offchip.inputs.feedback import Ancestry
 from offchip.loading import cache
 from offchip.loading.files import ModelFiles
-from offchip.loading.options import Options, Overriding
+from offchip.loading.options import InRows, Options, Overriding
 from offchip.locate.layout import OWN_SUFFIXES
 from offchip.spec import Interface
 
@@ -42,6 +42,7 @@ class Prepared:
     notes: list[str]  # about the model's results
     warnings: list[str]  # about how it is run
     from_cache: bool
+    rows_at_once: int  # the most samples to run together; 1 if it has no form for more
 
 
 def prepare(path: Path, options: Options, shapes: Shapes | None = None) -> Prepared:
@@ -56,6 +57,8 @@ def prepare(path: Path, options: Options, shapes: Shapes | None = None) -> Prepa
     source = format_of(path).open(options.function, options.random_weights)
     if isinstance(options, Overriding):
         source.take_as_inputs(options.weights)
+    elif isinstance(options, InRows):
+        source.take_rows()
     others = (file.absolute() for file in source.files)
     beyond = digests(file for file in others if str(file) not in known)
     job = _Job(source, ModelFiles(path.absolute(), known | beyond), options, shapes)
@@ -113,12 +116,14 @@ class _Job:
         try:
             model = self.source.lower(self.options.precision, fixed)
             distances = dict(zip(interface.outputs, ancestry(model.graph), strict=False))
+            rows_at_once = choice.rows_at_once(model) if self.source.can_take_rows else 1
             chosen = choice.prepare(model, interface, folder, self.options)
             self.files.verify("while it was being loaded")
             manifest = {
                 "interface": interface.to_json(),
                 "ancestry": distances,
                 "notes": self.source.notes,
+                "rows_at_once": rows_at_once,
                 "path": str(self.files.path),
                 "digests": self.files.digests,
                 **chosen._asdict(),
@@ -149,6 +154,7 @@ def _open(folder: Path, options: Options, from_cache: bool = False) -> Prepared:
         manifest["notes"],
         [manifest["warning"]] if manifest["warning"] else [],
         from_cache,
+        manifest["rows_at_once"],
     )
 
 

@@ -22,7 +22,7 @@ from offchip.errors import ModelError, RunFailure, UnsupportedError
 from offchip.spec import Array
 
 GRAPH, WEIGHTS, ORIGINS = "graph.onnx", "weights.bin", "origins.json"
-# Which outputs update each state in place, and whether the graph has a loop.
+# Which outputs update each state in place, whether the graph has a loop, and why a guard fails.
 TRAITS = "traits.json"
 # Nodes and values are named "op<index into ORIGINS>.<serial>". Fused nodes keep such a name.
 _ORIGIN_INDEX = re.compile(r"op(\d+)\.\d")
@@ -55,6 +55,7 @@ class OrtEngine:
         traits = json.loads((folder / TRAITS).read_bytes())
         self._in_place: dict[str, list[str]] = traits["in_place"]
         self._loops: bool = traits["loops"]
+        self._refusals: dict[str, str] = traits["refusals"]
         self._quick_size = -1  # the most input elements of any run that was over in a moment
         self._shapes = {y.name: y.shape for y in self._session.get_outputs()}
         updates = {name for names in self._in_place.values() for name in names}
@@ -65,7 +66,8 @@ class OrtEngine:
         try:
             results = self._stoppable_run(self._session, feed)
         except Exception as error:  # its exceptions share no base class
-            raise RunFailure(_cause(error), op=self._origin(str(error))) from error
+            refusals = (why for node, why in self._refusals.items() if f"'{node}'" in str(error))
+            raise RunFailure(next(refusals, _cause(error)), op=self._origin(str(error))) from error
         return [
             np.array(feed[n]) if n in feed and n not in self._in_place else y
             for n, y in zip(self._outputs, results, strict=True)

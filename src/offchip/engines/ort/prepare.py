@@ -10,6 +10,7 @@ from offchip.base.origin import Origin
 from offchip.engines.ort.engine import GRAPH, ORIGINS, TRAITS, WEIGHTS
 from offchip.engines.ort.in_place import update_in_place
 from offchip.graph.builder import origin_of
+from offchip.graph.guards import refusal_of
 from offchip.graph.rewrites import dodge_faults, tidy, tune_for_cpu
 from offchip.graph.weight import reading_weights, weight_bytes
 
@@ -32,7 +33,9 @@ def save(model: ir.Model, folder: Path, shared: dict[ir.Value, list[ir.Value]]) 
     (folder / ORIGINS).write_text(json.dumps(_name_by_origin(model.graph)))
     names = {state.name: [y.name for y in results] for state, results in shared.items()}
     loops = any(node.op_type == "Loop" for node in model.graph.all_nodes())
-    (folder / TRAITS).write_text(json.dumps({"in_place": names, "loops": loops}))
+    refusals = {node.name: cause for node in model.graph if (cause := refusal_of(node))}
+    traits = {"in_place": names, "loops": loops, "refusals": refusals}
+    (folder / TRAITS).write_text(json.dumps(traits))
     ir.save(
         model,
         folder / GRAPH,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from offchip.errors import ModelError, brief
-from offchip.formats.coreml.containers.description import Description, Labels
+from offchip.formats.coreml.containers.description import Description
 from offchip.formats.coreml.mil.editing import Names, cast, literal, variables
 from offchip.formats.coreml.mil.program import (
     Block,
@@ -20,7 +20,7 @@ from offchip.formats.coreml.mil.program import (
 )
 from offchip.formats.coreml.mil.validate import fault
 from offchip.formats.coreml.mil.walk import plain
-from offchip.spec import Interface, Spec, show_shape
+from offchip.spec import Interface, Labels, Spec, show_shape
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from offchip.base.storage import Folder
 from offchip.errors import InputError, UnsupportedError
 from offchip.formats.coreml import proto
 from offchip.formats.coreml.containers import kinds
-from offchip.formats.coreml.containers.bundle import CLASSIFIER, INTEGER_LABELS, STRING_LABELS
-from offchip.formats.coreml.containers.description import Labels
+from offchip.formats.coreml.containers.bundle import CLASSIFIER
+from offchip.formats.coreml.containers.cursor import INTEGER_LABELS, STRING_LABELS
 from offchip.formats.coreml.containers.hints import stated_attributes
 from offchip.formats.coreml.containers.manifest import root_model
 from offchip.formats.coreml.containers.metadata import metadata_json
@@ -21,6 +21,7 @@ from offchip.formats.coreml.mil.printer import program_text
 from offchip.formats.coreml.mil.program import Block, Program
 from offchip.formats.coreml.mil.walk import blobs
 from offchip.formats.coreml.read import CoreMLModel, from_spec
+from offchip.spec import Labels
 
 
 def compile_model(source: Path, folder: Path) -> None:
@@ -120,7 +121,7 @@ def _label(label: Any) -> bytes:
 
 
 def _tag(message: proto.Message) -> str:
-    if message.HasField("nonMaximumSuppression"):
+    if not (message.HasField("mlProgram") or kinds.stages_of(message)):
         return "spec"
     stages = enumerate(kinds.stages_of(message))
     return "generic" + "".join(f".model{i}v{_archive_version(s)}.0.0{_tag(s)}" for i, s in stages)

@@ -9,7 +9,8 @@ from offchip.base.wording import counted, in_bytes, in_flops, one_line
 from offchip.errors import ModelError, OffchipError
 from offchip.formats.base import DescribeRequest, Warn
 from offchip.formats.coreml.lower import unsupported
-from offchip.formats.coreml.mil.walk import blobs
+from offchip.formats.coreml.mil.walk import blobs, operations
+from offchip.formats.coreml.opaque import refusal_for
 from offchip.formats.coreml.read import CoreMLModel
 from offchip.formats.coreml.scope import place
 from offchip.formats.coreml.source import CoreMLSource
@@ -37,11 +38,15 @@ def describe(path: Path, model: CoreMLModel, request: DescribeRequest) -> Descri
     }
     summary = summarize(body)
     refused = {kind: len(uses) for kind, uses in sorted(unsupported(body).items())}
+    for refusal in filter(None, map(refusal_for, operations(body.body))):
+        request.warn(str(refusal))
     lowered = None if refused else _lowered_flops(model, name, flexible, request.warn)
     total, exact = lowered or (declared_flops(body) or None, False)
     facts = {
         "path": path,
         "format": model.format,
+        "kind": model.kind,
+        "stages": [stage.kind for stage in model.stages],
         "opset": f"ios{body.opset}",
         "function": name,
         "functions": list(model.interfaces),
@@ -69,7 +74,7 @@ def _tables(facts: Mapping[str, Any]) -> Iterator[Table]:
     parameters = counted(weights["parameters"], "parameter")
     overview = {
         "model": facts["path"],
-        "format": f"{facts['format']}, ML Program for {facts['opset']}",
+        "format": f"{facts['format']}, {_kind(facts)}",
         "function": others and f"{facts['function']} (--function chooses {', '.join(others)})",
         "ops": f"{sum(facts['ops'].values()):,}, not counting constants",
         "precisions": tally(facts["precisions"]),
@@ -93,6 +98,13 @@ def _tables(facts: Mapping[str, Any]) -> Iterator[Table]:
     yield Table([(f"{n:,}", kind) for kind, n in facts["ops"].items()], "Ops", align=">")
     metadata = facts["metadata"].items()
     yield Table([(key, one_line(value)) for key, value in metadata], "Metadata")
+
+
+def _kind(facts: Mapping[str, Any]) -> str:
+    if facts["kind"] == "mlProgram":
+        return f"ML Program for {facts['opset']}"
+    stages = one_line(", ".join(facts["stages"]))
+    return f"{facts['kind']} of {stages}" if stages else str(facts["kind"])
 
 
 def _lowered_flops(

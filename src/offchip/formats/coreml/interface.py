@@ -90,7 +90,9 @@ class _Merger:
                 file=self.description.origin,
             )
         dtype = DTYPES[type.dtype]
-        return replace(declared, dtype=dtype, shape=type.shape, ranges=(), enumerated=())
+        return replace(
+            declared, kind="tensor", dtype=dtype, shape=type.shape, ranges=(), enumerated=()
+        )
 
     def _check_names(self, group: str, declared: set[str], actual: set[str]) -> None:
         sides = [(self.description.origin, declared - actual), (self.origin, actual - declared)]

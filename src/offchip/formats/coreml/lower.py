@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from offchip.errors import ModelError, UnsupportedError, did_you_mean
+from offchip.formats.coreml.labelled import recoded, rekeyed
 from offchip.formats.coreml.mil.program import (
     Blob,
     Block,
@@ -21,6 +22,7 @@ from offchip.formats.coreml.mil.program import (
     TensorType,
 )
 from offchip.formats.coreml.mil.walk import operations
+from offchip.formats.coreml.opaque import refusal_for
 from offchip.formats.coreml.ops import registry
 from offchip.formats.coreml.ops.registry import Bools, Call, Floats, Ints
 from offchip.formats.coreml.ops.state import carrying_states
@@ -28,7 +30,16 @@ from offchip.formats.coreml.scope import Scope, origin
 from offchip.graph.builder import Builder
 from offchip.graph.value import Value
 from offchip.graph.weight import Weight
-from offchip.spec import Interface, Precision, working_dtype
+from offchip.spec import (
+    Array,
+    Interface,
+    Precision,
+    Spec,
+    graph_dtype,
+    is_coded,
+    is_keyed,
+    working_dtype,
+)
 
 # Gives a blob's weight, from the blob, its declared type and the op that holds it.
 BlobReader = Callable[[Blob, TensorType, Operation], Weight]
@@ -55,11 +66,12 @@ def lower(
     scores: str | None = None,
     shapes: Mapping[str, tuple[int, ...]] | None = None,
     watcher: Watcher | None = None,
+    rows: bool = False,
 ) -> ir.Model:
     """The function as a graph, whose inputs and outputs are the interface's, in order.
 
     `scores` names a classifier's tensor of probabilities; its label comes out as an index.
-    `shapes` fixes the shapes of flexible inputs.
+    `shapes` fixes the shapes of flexible inputs. `rows` is as for `Source.take_rows`.
     """
     _refuse_unsupported(function, file)
     if not (interface.outputs or interface.states):
@@ -72,10 +84,16 @@ def lower(
         file=file,
         read_blob=read_blob,
         watcher=watcher,
+        rows=rows,
     )
     for name, spec in interface.inputs.items():
-        value = g.input(name, working_dtype(spec.dtype), (shapes or {}).get(name, spec.shape))
-        scope.names[name] = g.rounded(value, spec.dtype) if precision == "declared" else value
+        shape = (shapes or {}).get(name, spec.shape)
+        value = g.input(name, graph_dtype(spec), ("rows", *(shape or ())) if rows else shape)
+        if is_coded(spec) or is_keyed(spec):
+            value.labels = spec.labels
+        elif precision == "declared":
+            value = g.rounded(value, spec.dtype)
+        scope.names[name] = value
     types = {x.name: x.type.wrapped for x in function.body.inputs if isinstance(x.type, StateType)}
     for name, spec in interface.states.items():
         scope.states[name] = types[name]
@@ -87,10 +105,9 @@ def lower(
     made = {result.name for op in function.body.operations for result in op.outputs}
     given = {x.name: x for x in g.graph.inputs if isinstance(x, Value) and x.name not in made}
     for name, spec in interface.outputs.items():
-        if spec.kind == "tensor":
-            g.output(name, given.get(name) or scope.value(name))
+        if spec.kind == "tensor" or scores is None:
+            g.output(name, _by_labels(given.get(name) or scope.value(name), spec))
             continue
-        assert scores is not None
         flat = g.Reshape(scope.value(scores), [-1])
         if flat.size not in (None, len(spec.labels)):
             raise ModelError(
@@ -110,6 +127,13 @@ def lower(
     return model
 
 
+def _by_labels(y: Value, spec: Spec) -> Value:
+    """The result, in terms of the labels that the interface lists."""
+    if is_coded(spec):
+        return recoded(y, spec.labels)
+    return rekeyed(y, spec.labels) if is_keyed(spec) else y
+
+
 def unsupported(function: Function) -> dict[str, list[Operation]]:
     found: dict[str, list[Operation]] = {}
     for operation in operations(function.body):
@@ -124,6 +148,9 @@ def _refuse_unsupported(function: Function, file: str) -> None:
         return f"{kind} ({first}{f' and {len(uses) - 1} more' if uses[1:] else ''})"
 
     if found := unsupported(function):
+        for first, *_ in found.values():
+            if refusal := refusal_for(first):
+                raise refusal
         kinds = ", ".join(described(kind, uses) for kind, uses in sorted(found.items()))
         raise UnsupportedError(f"{file} uses ops that offchip cannot run: {kinds}.", file=file)
 
@@ -214,6 +241,8 @@ class LoweringScope(Scope):
         weight = found.weight if isinstance(found, Value) else found
         if weight is None:
             raise ValueError(f"{name!r} must be a constant")
+        if annotation == Array:
+            return weight.stored()
         return weight if annotation is Weight else _python_value(name, weight, annotation)
 
 

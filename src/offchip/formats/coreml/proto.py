@@ -36,7 +36,7 @@ def schema(name: str) -> ModuleType:
 
 
 def decode(kind: str, data: bytes, origin: str) -> Message:
-    """Parse a message of Model.proto: a "Model" or a "ModelDescription"."""
+    """Parse a message of Model.proto, such as a "Model" or a "ModelDescription"."""
     from google.protobuf.message import DecodeError
 
     from offchip.base.nesting import refuse_deep_nesting

@@ -10,23 +10,28 @@ from offchip.base.storage import Folder, Storage
 from offchip.errors import InputError, ModelError, did_you_mean, listed
 from offchip.formats.coreml import proto
 from offchip.formats.coreml.classifier import Classifier
+from offchip.formats.coreml.containers import kinds
 from offchip.formats.coreml.containers.bundle import (
+    compiled_archive,
     compiled_description,
     compiled_kind,
-    compiled_spec,
     compiled_stages,
 )
-from offchip.formats.coreml.containers.description import Description, description_from
-from offchip.formats.coreml.containers.kinds import refusal, stages_of
+from offchip.formats.coreml.containers.description import Description, Signature, description_from
 from offchip.formats.coreml.containers.manifest import root_model
 from offchip.formats.coreml.containers.sniff import Container, as_damaged, by_content
 from offchip.formats.coreml.containers.weights import Weights
 from offchip.formats.coreml.interface import DescriptionError, interface_of
+from offchip.formats.coreml.legacy.classic import table as classic
+from offchip.formats.coreml.legacy.classic.compiled import uncompiled
+from offchip.formats.coreml.legacy.linked import Links, reason_for_missing, with_own_weights
 from offchip.formats.coreml.mil.program import Function, Program
 from offchip.formats.coreml.mil.protobuf import program_from
 from offchip.formats.coreml.mil.text import parse
 from offchip.formats.coreml.mil.validate import validate
-from offchip.formats.coreml.pipeline import Stage, joined
+from offchip.formats.coreml.opaque import opaque_stage
+from offchip.formats.coreml.pipeline import joined
+from offchip.formats.coreml.stage import Stage
 from offchip.formats.coreml.suppression import suppression_stage
 from offchip.formats.sniffing import Clues
 from offchip.locate.layout import COMPILED_MARKERS, MANIFEST, USUAL_ROOT_MODEL
@@ -47,6 +52,8 @@ class CoreMLModel:
     description: Description | None = None
     is_ml_program: bool = False  # the file holds this program; offchip did not make it up
     stages: tuple["CoreMLModel", ...] = ()  # of a pipeline
+    kind: str = "mlProgram"  # as Model.proto names it
+    linked_files: tuple[Path, ...] = ()
 
     @property
     def classifier(self) -> Classifier | None:
@@ -72,8 +79,59 @@ class CoreMLModel:
 
 def read(path: Path, container: Container | None = None) -> CoreMLModel:
     """Read a bundle or a single file, sniffed unless `container` is known. No weight is read."""
+    links = Links(path.absolute().parent)
+    return replace(_read_path(path, container, links), linked_files=links.files)
+
+
+def from_spec(
+    spec: proto.Message | bytes,
+    weights: Weights,
+    origin: str = "model",
+    format: str = "mlmodel",
+    links: Links | None = None,
+) -> CoreMLModel:
+    """Read a `Model` protobuf, whether parsed or not."""
+    message = proto.decode("Model", spec, origin) if isinstance(spec, bytes) else spec
+    kind, links = kinds.kind_of(message, origin), links or Links()
+    description = description_from(
+        message.description, f"the description in {origin}", message.specificationVersion
+    )
+    if kind == "mlProgram":
+        program = program_from(message.mlProgram, origin)
+        return _assembled(format, origin, program, description, weights)
+    declared = next(iter(description.signatures.values()))
+    stages = tuple(
+        from_spec(stage, weights, f"{origin} (stage {index})", links=links)
+        for index, stage in enumerate(kinds.stages_of(message))
+    )
+    if kind.startswith("pipeline"):
+        whole = joined(list(map(_as_stage, stages)), declared, origin)
+    else:
+        whole = _translated(kind, getattr(message, kind), declared, origin, links)
+    model = _as_model(whole, format, description.metadata, weights)
+    return replace(model, kind=kind, stages=stages)
+
+
+def read_compiled(storage: Storage, base: str = "", links: Links | None = None) -> CoreMLModel:
+    """Read the compiled model in a folder of the bundle: the top, or a pipeline's stage."""
+    name = posixpath.join(base, "model.mil")
+    if not storage.exists(name):
+        if error := compiled_kind(storage, base):
+            raise error
+        if archive := compiled_archive(storage, base):
+            spec, weights = uncompiled(archive, storage, base), Weights(storage, base)
+            return from_spec(spec, weights, storage.shown(base), "mlmodelc", links)
+        if folders := compiled_stages(storage, base):
+            return _read_compiled_pipeline(storage, base, list(folders), links)
+    origin = storage.shown(name)
+    program = parse(storage.text(name, "the program"), origin)
+    description = compiled_description(storage, base)
+    return _assembled("mlmodelc", origin, program, description, Weights(storage, base))
+
+
+def _read_path(path: Path, container: Container | None, links: Links) -> CoreMLModel:
     if path.is_dir():
-        return _read_bundle(Folder(path))
+        return _read_bundle(Folder(path), links)
     # In the Hub's cache the weights lie beside the link; for a user's shortcut, beside its target.
     if not _has_weights(path) and _has_weights(target := path.resolve()):
         path = target
@@ -83,57 +141,37 @@ def read(path: Path, container: Container | None = None) -> CoreMLModel:
     if container is Container.ZIP:
         storage, name = Archive.of_model(path)
         container = _sniffed(storage, name) if name else None
-    return _read_file(storage, name, container) if name else _read_bundle(storage)
+    return _read_file(storage, name, container, links) if name else _read_bundle(storage, links)
 
 
-def from_spec(
-    spec: proto.Message | bytes, weights: Weights, origin: str = "model", format: str = "mlmodel"
+def _translated(
+    kind: str, message: proto.Message, declared: Signature, origin: str, links: Links
+) -> Stage:
+    """A model that is neither an ML Program nor a pipeline. `message` is the field of its kind."""
+    if kind.startswith("neuralNetwork"):
+        raise kinds.neural_network(origin, kind)
+    if kind == "nonMaximumSuppression":
+        return suppression_stage(message, declared, origin)
+    if kind in classic.READERS:
+        return classic.classic_stage(kind, message, declared, origin)
+    if kind != "linkedModel":
+        return opaque_stage(kind, declared, origin, kinds.reason_against(kind))
+    if (path := links.find(message.linkedModelFile, origin)) is None:
+        return opaque_stage(kind, declared, origin, reason_for_missing(message.linkedModelFile))
+    linked = _read_path(path, None, links)
+    return joined([with_own_weights(_as_stage(linked), linked.weights)], declared, origin)
+
+
+def _read_compiled_pipeline(
+    storage: Storage, base: str, folders: list[str], links: Links | None
 ) -> CoreMLModel:
-    """Read a `Model` protobuf, whether parsed or not."""
-    message = proto.decode("Model", spec, origin) if isinstance(spec, bytes) else spec
-    if error := refusal(message, origin):
-        raise error
-    description = description_from(
-        message.description, f"the description in {origin}", message.specificationVersion
-    )
-    if message.HasField("mlProgram"):
-        program = program_from(message.mlProgram, origin)
-        return _assembled(format, origin, program, description, weights)
-    declared = next(iter(description.signatures.values()))
-    if message.HasField("nonMaximumSuppression"):
-        whole = suppression_stage(message.nonMaximumSuppression, declared, origin)
-        return _as_model(whole, format, description.metadata, weights)
-    stages = tuple(
-        from_spec(stage, weights, f"{origin} (stage {index})")
-        for index, stage in enumerate(stages_of(message))
-    )
-    whole = joined(list(map(_as_stage, stages)), declared, origin)
-    return replace(_as_model(whole, format, description.metadata, weights), stages=stages)
-
-
-def read_compiled(storage: Storage, base: str = "") -> CoreMLModel:
-    """Read the compiled model in a folder of the bundle: the top, or a pipeline's stage."""
-    name = posixpath.join(base, "model.mil")
-    if not storage.exists(name):
-        if error := compiled_kind(storage, base):
-            raise error
-        if spec := compiled_spec(storage, base):
-            return from_spec(spec, Weights(storage, base), storage.shown(base), "mlmodelc")
-        if folders := compiled_stages(storage, base):
-            return _read_compiled_pipeline(storage, base, list(folders))
-    origin = storage.shown(name)
-    program = parse(storage.text(name, "the program"), origin)
-    description = compiled_description(storage, base)
-    return _assembled("mlmodelc", origin, program, description, Weights(storage, base))
-
-
-def _read_compiled_pipeline(storage: Storage, base: str, folders: list[str]) -> CoreMLModel:
-    stages = tuple(read_compiled(storage, posixpath.join(base, f)) for f in folders)
+    stages = tuple(read_compiled(storage, posixpath.join(base, f), links) for f in folders)
     description = compiled_description(storage, base)
     declared = next(iter(description.signatures.values())) if description else None
     whole = joined(list(map(_as_stage, stages, folders)), declared, storage.shown(base))
     metadata = description.metadata if description else {}
-    return replace(_as_model(whole, "mlmodelc", metadata, Weights(storage, base)), stages=stages)
+    model = _as_model(whole, "mlmodelc", metadata, Weights(storage, base))
+    return replace(model, kind="pipeline", stages=stages)
 
 
 def _as_stage(model: CoreMLModel, folder: str = "") -> Stage:
@@ -155,11 +193,11 @@ def _has_weights(file: Path) -> bool:
     return os.path.lexists(file.parent / "weights")
 
 
-def _read_bundle(storage: Storage) -> CoreMLModel:
+def _read_bundle(storage: Storage, links: Links) -> CoreMLModel:
     compiled = any(map(storage.exists, COMPILED_MARKERS))
     if not compiled and (storage.exists(MANIFEST) or storage.exists(USUAL_ROOT_MODEL)):
-        return _read_protobuf(storage, root_model(storage), "mlpackage")
-    return read_compiled(storage)
+        return _read_protobuf(storage, root_model(storage), "mlpackage", links)
+    return read_compiled(storage, "", links)
 
 
 def _sniffed(storage: Storage, name: str) -> Container | None:
@@ -168,13 +206,15 @@ def _sniffed(storage: Storage, name: str) -> Container | None:
     return by_content(clues) or as_damaged(clues)
 
 
-def _read_file(storage: Storage, name: str, container: Container | None) -> CoreMLModel:
+def _read_file(
+    storage: Storage, name: str, container: Container | None, links: Links
+) -> CoreMLModel:
     origin = storage.shown(name)
     if container is Container.TEXT:
         program = parse(storage.text(name, "the program"), origin)
         return _assembled("mil", origin, program, None, Weights(storage))
     if container is Container.PROTOBUF:
-        return _read_protobuf(storage, name, "mlmodel")
+        return _read_protobuf(storage, name, "mlmodel", links)
     raise ModelError(
         f"{origin} is not a Core ML model.",
         remedy="Expected an .mlmodelc or .mlpackage folder, a zip of one, an .mlmodel or a"
@@ -183,9 +223,10 @@ def _read_file(storage: Storage, name: str, container: Container | None) -> Core
     )
 
 
-def _read_protobuf(storage: Storage, name: str, format: str) -> CoreMLModel:
+def _read_protobuf(storage: Storage, name: str, format: str, links: Links) -> CoreMLModel:
     spec = storage.read(name, "the model", proto.MAX_BYTES)
-    return from_spec(spec, Weights(storage, posixpath.dirname(name)), storage.shown(name), format)
+    weights = Weights(storage, posixpath.dirname(name))
+    return from_spec(spec, weights, storage.shown(name), format, links)
 
 
 def _assembled(

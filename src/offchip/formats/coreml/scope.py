@@ -33,6 +33,7 @@ class Scope(ABC):
     opset: int
     precision: Precision
     file: str
+    rows: bool = False  # whether each value has a first axis more than it declares
     names: MutableMapping[str, Value | Weight] = field(default_factory=dict)
     states: dict[str, TensorType] = field(default_factory=dict)
     types: MutableMapping[str, Type] = field(default_factory=dict)  # as the program declares them
@@ -75,13 +76,20 @@ class Scope(ABC):
                 return result
             result = self.g.constant(result)
         dtype = DTYPES[declared.dtype]
-        result = self._shaped(self.g.cast(result, working_dtype(dtype)), declared)
-        return self.g.rounded(result, dtype) if self.precision == "declared" else result
+        is_exact = declared.tabular and dtype == np.float64
+        bound = self.g.cast(result, dtype if is_exact else working_dtype(dtype))
+        bound = self._shaped(bound, declared)
+        if self.precision == "declared":
+            bound = self.g.rounded(bound, dtype)
+        bound.labels = result.labels
+        return bound
 
     def _shaped(self, result: Value, declared: TensorType) -> Value:
         shape = declared.shape
         if shape is None:
             return result
+        if self.rows:
+            shape = (None, *shape)
         if result.size == 1 and len(shape) != result.rank and set(shape) <= {1}:
             return self.g.reshape(result, [1] * len(shape))  # MIL is loose about scalars
         if result.shape is not None:

@@ -32,11 +32,23 @@ class CoreMLSource(Source):
         self.function = model.program.functions[name]
         self.interface = model.interfaces[name]
         self.notes: list[str] = []
-        self._random_weights = random_weights
+        self._random_weights, self._rows = random_weights, False
 
     @property
     def files(self) -> list[Path]:
-        return self.model.weights.files(self.model.program)
+        return [*self.model.weights.files(self.model.program), *self.model.linked_files]
+
+    @property
+    def can_take_rows(self) -> bool:
+        """Only the stages of classic models can, and only with features of fixed sizes."""
+        types = (y.type for op in operations(self.function.body) for y in op.outputs)
+        if not all(isinstance(kind, TensorType) and kind.tabular for kind in types):
+            return False
+        specs = (*self.interface.inputs.values(), *self.interface.outputs.values())
+        return all(spec.shape is not None and None not in spec.shape for spec in specs)
+
+    def take_rows(self) -> None:
+        self._rows = True
 
     def lower(
         self,
@@ -54,6 +66,7 @@ class CoreMLSource(Source):
             scores=classifier.scores if classifier else None,
             shapes=shapes,
             watcher=watcher,
+            rows=self._rows,
         )
 
     def lower_probed(

@@ -7,22 +7,12 @@ import numpy as np
 from offchip.base import limits
 from offchip.errors import ModelError, brief
 from offchip.formats.coreml.containers.description import Signature
-from offchip.formats.coreml.mil.program import (
-    Block,
-    Function,
-    Literal,
-    Operand,
-    Operation,
-    TensorType,
-    Variable,
-)
-from offchip.formats.coreml.pipeline import Stage
+from offchip.formats.coreml.mil.program import Operand
 from offchip.formats.coreml.proto import Message
-from offchip.spec import Interface, Shape, Spec
+from offchip.formats.coreml.stage import Stage, as_literal, one_op_stage
+from offchip.spec import Shape, Spec
 
 SUPPRESSION = "suppression_stage"
-_OPSET = 15  # it is older than ML Programs, and means the same beside any of them
-_TYPES = {"float16": "fp16", "float64": "fp64"}
 
 
 def suppression_stage(nms: Message, declared: Signature, origin: str) -> Stage:
@@ -43,7 +33,7 @@ def suppression_stage(nms: Message, declared: Signature, origin: str) -> Stage:
         ("iou_threshold", nms.iouThresholdInputFeatureName, nms.iouThreshold),
         ("threshold", nms.confidenceThresholdInputFeatureName, nms.confidenceThreshold),
     ):
-        arguments[argument] = name or _literal("fp32", default)
+        arguments[argument] = name or as_literal(np.float32(default))
         if name:
             inputs.append(Spec(name, np.dtype(np.float64), (), optional=True, default=default))
 
@@ -58,18 +48,12 @@ def suppression_stage(nms: Message, declared: Signature, origin: str) -> Stage:
     labels = tuple(nms.stringClassLabels.vector or nms.int64ClassLabels.vector)
     classes = confidence.shape[-1] if confidence.shape else None
     outputs = [_shaped(replace(kept, labels=labels), (rows, classes)), _shaped(places, (rows, 4))]
-    arguments["per_class"] = _literal("bool", nms.pickTop.perClass)
-    arguments["fewest"] = _literal("int64", fewest)
-    arguments["most"] = _literal("int64", limits.TENSOR_ELEMENTS if most is None else most)
+    arguments["per_class"] = as_literal(nms.pickTop.perClass)
+    arguments["fewest"] = as_literal(fewest)
+    arguments["most"] = as_literal(limits.TENSOR_ELEMENTS if most is None else most)
 
-    operation = Operation(
-        SUPPRESSION, tuple(map(_variable, outputs)), {k: (x,) for k, x in arguments.items()}
-    )
-    body = Block(tuple(map(_variable, inputs)), (operation,), (kept.name, places.name))
-    interface = Interface({s.name: s for s in inputs}, {s.name: s for s in outputs})
-    if len(interface.inputs) + len(interface.outputs) < len(inputs) + len(outputs):
-        raise ModelError(f"{origin} gives two of its features one name.", file=origin)
-    return Stage(origin, Function("main", _OPSET, body), interface, None)
+    operands = {name: (x,) for name, x in arguments.items()}
+    return one_op_stage(SUPPRESSION, inputs, outputs, operands, origin)
 
 
 def _rows(spec: Spec) -> tuple[int, int | None] | None:
@@ -88,11 +72,3 @@ def _with_any_rows(spec: Spec) -> Spec:
 
 def _shaped(spec: Spec, shape: Shape | None) -> Spec:
     return replace(spec, shape=shape, ranges=(), enumerated=())
-
-
-def _variable(spec: Spec) -> Variable:
-    return Variable(spec.name, TensorType(_TYPES.get(spec.dtype.name, "fp32"), spec.shape))
-
-
-def _literal(dtype: str, value: float) -> Literal:
-    return Literal(TensorType(dtype), np.array(value))

@@ -12,6 +12,7 @@ from offchip.checks.findings import Code, Finding
 from offchip.formats.coreml.checks.shapes import Survey
 from offchip.formats.coreml.checks.sites import Site, Tensor, is_constant
 from offchip.formats.coreml.mil.program import Operation, TensorType
+from offchip.formats.coreml.pipeline import CLASSIFICATION, HANDOVER
 from offchip.formats.coreml.suppression import SUPPRESSION
 from offchip.spec import Interface, Shape
 
@@ -28,6 +29,7 @@ _DISPUTED |= {"gather_nd", "crop_resize", "reduce_argmin", "random_uniform", "ar
 _UNREPORTED = {"classify", "conv_quantized", SUPPRESSION}
 _GIVE_INDICES = {"argsort", "reduce_argmax", "reduce_argmin", "topk"}
 _MOST_ENUMERATED = 128
+_CLASSIC = Verdict("blocked", "only networks can run on it, and this is a classic model")
 _CODES: dict[Status, Code] = {
     "uncertain": "neural-engine-uncertain",
     "blocked": "neural-engine-blocked",
@@ -42,7 +44,9 @@ def judge(program: Sequence[Site], interface: Interface, surveys: Sequence[Surve
     whole_model = list(_flexibility(interface))
     ops = {}
     for site in program:
-        if not is_constant(site.operation):
+        if any(isinstance(y.type, TensorType) and y.type.tabular for y in site.results):
+            ops[site] = dict.fromkeys(CHIPS, _CLASSIC)
+        elif not is_constant(site.operation) and site.kind not in (HANDOVER, CLASSIFICATION):
             shapes = {x.name: sizes.get((x.producer, x.name), _shape(x)) for x in _tensors(site)}
             ops[site] = {
                 chip: _gravest([*whole_model, *_types(site), *_rules(site, shapes, chip)])

@@ -10,7 +10,7 @@ from offchip.checks.findings import Finding
 from offchip.checks.literal import Feed
 from offchip.checks.numerics import check_numerics
 from offchip.checks.report import Report
-from offchip.errors import ModelError, OffchipError, UnsupportedError
+from offchip.errors import ModelError, OffchipError, UnsupportedError, printable
 from offchip.formats.base import INPUTS_UNUSED, CheckRequest, usual_shapes
 from offchip.formats.coreml.checks import damage, description, integers, neural_engine
 from offchip.formats.coreml.checks.constants import blame_constants, infinite_constants
@@ -21,6 +21,8 @@ from offchip.formats.coreml.checks.sites import sites
 from offchip.formats.coreml.checks.suggest import suggest_float32
 from offchip.formats.coreml.interface import DescriptionError
 from offchip.formats.coreml.lower import unsupported
+from offchip.formats.coreml.mil.program import Operation
+from offchip.formats.coreml.opaque import refusal_for
 from offchip.formats.coreml.read import CoreMLModel
 from offchip.formats.coreml.source import CoreMLSource
 from offchip.locate.layout import BUNDLE_SUFFIXES
@@ -85,7 +87,7 @@ def _check_program(source: CoreMLSource, report: Report) -> bool:
     refused = {op for uses in unsupported(source.function).values() for op in uses}
     report.findings += infinite_constants(program, source.model.weights)
     report.findings += [
-        site.finding("unsupported-op", "warning", _UNSUPPORTED, None)
+        site.finding("unsupported-op", "warning", _why_unsupported(site.operation), None)
         for site in program
         if site.operation in refused
     ]
@@ -99,6 +101,11 @@ def _check_program(source: CoreMLSource, report: Report) -> bool:
     report.neural_engine = neural_engine.eligibility(verdicts, report.flops)
     report.findings += neural_engine.notes(verdicts)
     return bool(surveys)
+
+
+def _why_unsupported(operation: Operation) -> str:
+    refusal = refusal_for(operation)
+    return printable(refusal.cause) if refusal else _UNSUPPORTED
 
 
 def _check_other_functions(source: CoreMLSource, report: Report) -> None:

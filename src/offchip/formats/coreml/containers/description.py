@@ -5,9 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from offchip.formats.coreml.proto import Message, enum_name
-from offchip.spec import COLOUR, ImageFormat, Spec
-
-Labels = tuple[str, ...] | tuple[int, ...]
+from offchip.spec import COLOUR, ImageFormat, Labels, Spec
 
 IMAGE_FORMATS: dict[str, ImageFormat] = {
     "RGB": "RGB",
@@ -96,7 +94,7 @@ def _signature(message: Message) -> Signature:
     def output(feature: Message) -> Spec:
         spec = _spec(feature)
         if feature.type.HasField("dictionaryType"):
-            return replace(spec, kind="probabilities")
+            return replace(spec, kind="probabilities", shape=None)
         if spec.name == message.predictedFeatureName and spec.shape == () and spec.dtype != float:
             return replace(spec, kind="label")
         return spec
@@ -125,6 +123,12 @@ def _spec(feature: Message) -> Spec:
             return _array(spec, type.stateType.arrayType)
         case "imageType":
             return _image(spec, type.imageType)
+        case "stringType":
+            return replace(spec, kind="string")
+        case "dictionaryType":
+            return replace(spec, kind="dictionary", shape=(0,))
+        case "sequenceType":
+            return _sequence(spec, type.sequenceType)
     return spec
 
 
@@ -138,6 +142,13 @@ def _array(spec: Spec, array: Message) -> Spec:
         enumerated=tuple(tuple(each.shape) for each in array.enumeratedShapes.shapes),
         default=float(getattr(array, default)) if default else 0.0,
     )
+
+
+def _sequence(spec: Spec, sequence: Message) -> Spec:
+    dtype = np.dtype(object if sequence.HasField("stringType") else np.int64)
+    low, high = _range(sequence.sizeRange)
+    lengths = low, high or None  # a range that was left unset reads as 0 to 0
+    return replace(spec, kind="sequence", dtype=dtype, shape=(None,), ranges=(lengths,))
 
 
 def _image(spec: Spec, image: Message) -> Spec:

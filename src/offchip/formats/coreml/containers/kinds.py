@@ -1,32 +1,34 @@
-"""The kinds of Core ML model: which of them offchip runs, and what to say of the others."""
+"""The kinds of Core ML model, and why some of them cannot be run."""
 
-from collections.abc import Iterator
-
-from offchip.errors import ModelError, OffchipError, UnsupportedError
+from offchip.errors import ModelError, UnsupportedError
 from offchip.formats.coreml.proto import Message, schema
 
-RUNNABLE = {"mlProgram", "nonMaximumSuppression"}  # alone, or as the stages of a pipeline
 _REMEDY = (
     "offchip runs ML Programs: convert the source model again with "
     '`coremltools.convert(..., convert_to="mlprogram")`.'
 )
-_CREATE_ML = {
-    "audioFeaturePrint",
-    "gazetteer",
-    "itemSimilarityRecommender",
-    "soundAnalysisPreprocessing",
-    "textClassifier",
-    "visionFeaturePrint",
-    "wordEmbedding",
-    "wordTagger",
+_IN_THE_SYSTEM = "Its {} part of Apple's operating systems, and not in the file."
+_PRIVATE = "Its parameters are in a private form that only Apple's operating systems can read."
+_REASONS = {
+    "visionFeaturePrint": _IN_THE_SYSTEM.format("network and weights are"),
+    "audioFeaturePrint": _IN_THE_SYSTEM.format("network and weights are"),
+    "soundAnalysisPreprocessing": _IN_THE_SYSTEM.format("code is"),
+    "customModel": "Its code is part of the app that it was made for, and not in the file.",
+    **dict.fromkeys(("textClassifier", "wordTagger", "gazetteer", "wordEmbedding"), _PRIVATE),
+    "serializedModel": _PRIVATE,
 }
-_NOT_CLASSIC = {
-    "customModel",
-    "linkedModel",
-    "mlProgram",
-    "nonMaximumSuppression",
-    "serializedModel",
-}
+
+
+def kind_of(model: Message, origin: str) -> str:
+    """The name of the field of Model.proto that holds the model."""
+    kind: str | None = model.WhichOneof("Type")
+    if kind is None:
+        raise ModelError(
+            f"{origin} holds no Core ML model of any known kind. It is another sort of file, or is"
+            " truncated.",
+            file=origin,
+        )
+    return kind
 
 
 def kind_numbered(number: int) -> str | None:
@@ -43,41 +45,14 @@ def stages_of(model: Message) -> list[Message]:
     return list((model if kind == "pipeline" else getattr(model, kind)).pipeline.models)
 
 
-def refusal(model: Message, origin: str) -> OffchipError | None:
-    """Why a `Model` protobuf cannot be run, if its kind is the reason."""
-    kind = model.WhichOneof("Type")
-    if kind is None:
-        return ModelError(
-            f"{origin} holds no Core ML model of any known kind. It is another sort of file, or is"
-            " truncated.",
-            file=origin,
-        )
-    stages = list(_stages(model))
-    return None if set(stages or [kind]) <= RUNNABLE else unsupported(origin, kind, stages)
+def reason_against(kind: str) -> str:
+    """Why a kind that has no reader cannot be run, as a sentence."""
+    return _REASONS.get(kind, "offchip does not run that kind.")
 
 
-def unsupported(origin: str, kind: str, stages: list[str]) -> UnsupportedError:
-    """`stages` are the kinds of a pipeline's stages."""
-    kinds = set(stages) or {kind}
-    shown = f"{kind} of {', '.join(dict.fromkeys(stages))}" if stages else kind
-    if kinds & _CREATE_ML:
-        return UnsupportedError(
-            f"{origin} is a Create ML model ({shown}), which relies on parts of Apple's operating"
-            " systems. offchip runs only ML Programs.",
-            file=origin,
-        )
-    if any(each.startswith("neuralNetwork") for each in kinds):
-        return UnsupportedError(
-            f"{origin} is a legacy neuralnetwork model ({shown}).", remedy=_REMEDY, file=origin
-        )
-    if kinds - _NOT_CLASSIC and (stages or not kind.startswith("pipeline")):
-        return UnsupportedError(
-            f"{origin} is a classic machine-learning model ({shown}), as Create ML and the"
-            " scikit-learn converter make. offchip runs only ML Programs.",
-            file=origin,
-        )
+def neural_network(origin: str, kind: str) -> UnsupportedError:
     return UnsupportedError(
-        f"{origin} is a {shown} model. offchip runs only ML Programs.", file=origin
+        f"{origin} is a legacy neuralnetwork model ({kind}).", remedy=_REMEDY, file=origin
     )
 
 
@@ -87,8 +62,3 @@ def espresso(origin: str) -> UnsupportedError:
         remedy=_REMEDY,
         file=origin,
     )
-
-
-def _stages(model: Message) -> Iterator[str]:
-    for stage in stages_of(model):
-        yield from list(_stages(stage)) or [stage.WhichOneof("Type") or "unknown"]

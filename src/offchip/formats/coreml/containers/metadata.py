@@ -13,7 +13,7 @@ from offchip.formats.coreml.containers.description import (
     image_spec,
     size_range,
 )
-from offchip.spec import COLOUR, ImageFormat, Interface, Spec, usual_shape
+from offchip.spec import COLOUR, ImageFormat, Interface, Spec, is_keyed, usual_shape
 
 _DTYPES = {
     "Float16": "float16",
@@ -54,7 +54,7 @@ def metadata_json(
     own = {key: value for key, value in metadata.items() if key not in _METADATA.values()}
     document["userDefinedMetadata"] = own
     for spec in interfaces[default].outputs.values():
-        if spec.kind != "tensor":
+        if spec.kind in ("label", "probabilities"):
             document["classLabels"] = spec.labels
     if named:
         document["defaultFunctionName"] = default
@@ -72,8 +72,12 @@ def _feature(spec: Spec) -> dict[str, str]:
     shape, ranges = usual_shape(spec), [(a, -1 if b is None else b) for a, b in spec.ranges]
     fields: dict[str, Any] = {"type": "MultiArray", "dataType": dtype, "shape": shape}
     fields |= {"shapeRange": ranges, "enumeratedShapes": spec.enumerated}
-    if spec.kind != "tensor":
-        fields = {"type": dtype if spec.kind == "label" else "Dictionary"}
+    if is_keyed(spec):
+        fields = {"type": "Dictionary"}
+    elif spec.kind == "sequence":
+        fields = {"type": "Sequence", "valueType": dtype}
+    elif spec.shape == () and (spec.kind != "tensor" or spec.tabular):
+        fields = {"type": dtype}
     elif spec.image:
         space = {"L": "Grayscale", "F": "Grayscale16Half"}.get(spec.image, spec.image)
         fields = {"type": "Image", "colorspace": space, "width": shape[3], "height": shape[2]}

@@ -38,6 +38,7 @@ SUB_BYTE_BITS = {"int4": 4, "uint1": 1, "uint2": 2, "uint3": 3, "uint4": 4, "uin
 class TensorType:
     dtype: str  # a key of DTYPES
     shape: Shape | None = ()  # None if the rank is unknown
+    tabular: bool = False  # as in `Spec`. No file says this: the reader of classic models does
 
 
 @dataclass(frozen=True, slots=True)

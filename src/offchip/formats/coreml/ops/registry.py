@@ -6,6 +6,7 @@ A lowering's parameters are its op's arguments. Each annotation says what it is 
     list[Value]              the tensors of a variadic argument
     int, float, bool, str    a constant's one element
     Ints, Bools, Floats      a constant's elements, as a flat sequence
+    Array                    a constant's elements, in its stored type and shape
     Weight                   a constant, still unread and in its stored type
     Call                     the op itself: its declared results, opset and blocks
 

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from offchip.formats.coreml.labelled import labelled
 from offchip.formats.coreml.ops.registry import Call, lowering
-from offchip.formats.coreml.pipeline import STAGE
+from offchip.formats.coreml.pipeline import CLASSIFICATION, HANDOVER, STAGE
 from offchip.formats.coreml.suppression import SUPPRESSION
 from offchip.graph.builder import Builder
 from offchip.graph.value import Value
+from offchip.spec import Array
 
 
 @lowering(STAGE)
@@ -19,6 +21,36 @@ def stage(g: Builder, call: Call, inputs: list[Value], opset: int, file: str) ->
         scope.bind(variable, x)
     scope.run(body)
     return [scope.value(name) for name in body.outputs]
+
+
+@lowering(HANDOVER)
+def handover(
+    g: Builder,
+    call: Call,
+    x: Value,
+    decodes: bool = False,
+    reshapes: bool = False,
+    rounds: bool = False,
+    swaps_colours: bool = False,
+) -> Value:
+    """A feature, from the form in which one stage gives it to that in which another takes it."""
+    if decodes:
+        x = g.Gather(np.array(x.labels, np.int64), x)
+    if reshapes:
+        shape = [size or -1 for size in call.declared().shape or ()]
+        x = g.Reshape(x, [0, *shape] if call.scope.rows else shape)
+    if rounds:
+        x = g.Round(g.Clip(x, 0, 255))
+    return g.Gather(x, [2, 1, 0], axis=-3) if swaps_colours else x
+
+
+@lowering(CLASSIFICATION)
+def classification(g: Builder, call: Call, scores: Value, labels: Array) -> list[Value]:
+    def result(index: int) -> Value:
+        flat = g.Reshape(scores, [len(labels)])
+        return g.ArgMax(flat, keepdims=0) if call.declared(index).shape == () else flat
+
+    return [labelled(result(i), labels.tolist()) for i in range(len(call.operation.outputs))]
 
 
 @lowering(SUPPRESSION)

@@ -1,0 +1,1 @@
+"""The kinds of Core ML model that are older than ML Programs."""
