@@ -27,6 +27,7 @@ def load(
     providers: Sequence[Provider] | None = None,
     cache: bool = True,
     random_weights: bool = False,
+    extra_outputs: Sequence[str] = (),
 ) -> "Model":
     """Open a model and make it ready to run.
 
@@ -41,11 +42,14 @@ def load(
         providers: ONNX Runtime's execution providers, best first; by default, the CPU.
         cache: Whether to keep the prepared model for the next load, and to look for it.
         random_weights: Whether random weights may stand in for missing ones.
+        extra_outputs: The names of intermediate tensors, to be returned as outputs too.
 
     Raises:
         OffchipError: If the model or an option is at fault.
     """
-    options = Options(function, precision, engine, threads, providers or (), cache, random_weights)
+    options = Options(
+        function, precision, engine, threads, providers or (), cache, random_weights, extra_outputs
+    )
     loaded = LoadedModel(path, options)
     for note in loaded.notes:
         warnings.warn(printable(note), ModelWarning, stacklevel=2)

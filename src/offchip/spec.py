@@ -36,6 +36,7 @@ class Spec:
             that the model knows.
         image: Set for an image, whose tensor is [1, channels, height, width], from 0 to 255.
             "L" is 8-bit grey and "F" is floating-point grey.
+        intermediate: Whether it is an output only because `extra_outputs` asked for it.
         tabular: Whether it is a feature of a classic model, such as trees. Its float64 is not
             narrowed to float32, and a table can give it row by row.
         closed: Whether a value or a key that is not in `labels` is refused.
@@ -54,6 +55,7 @@ class Spec:
     image: ImageFormat | None = None
     labels: Labels = field(default=(), repr=False)
     description: str = ""
+    intermediate: bool = False
     tabular: bool = False
     closed: bool = False
     passes: str | None = None

@@ -313,3 +313,15 @@ def test_a_core_ml_classifier_keeps_its_labels(cli):
     x = {name: np.random.default_rng(0).integers(0, 256, spec.shape).astype(np.float32)}
     label = next(name for name, spec in original.outputs.items() if spec.kind == "label")
     assert made.predict(x)[label] == original.predict(x)[label]
+
+
+@pytest.mark.parametrize("name", ["dd", "dd/cache/0Conv_meta.json"])
+def test_a_tensor_inside_a_partition_can_be_read(cli, name):
+    torch.manual_seed(0)
+    net, x = nn.Sequential(nn.Conv2d(8, 16, 1), nn.Conv2d(16, 16, 1)), torch.randn(1, 8, 4, 4)
+    cli("partition", export(net, {"x": x}, Path("m.onnx")), "dd", "--rounding", "nearest")
+    model = offchip.load(name, extra_outputs=["/0/Conv"])
+    (given,) = model.inputs.values()
+    feed = {given.name: x if given.shape == x.shape else x.permute(0, 2, 3, 1)}
+    expected = net[0](x).permute(0, 2, 3, 1).detach().numpy()
+    assert decibels(model.predict(feed)["/0/Conv"], expected) > 35

@@ -23,8 +23,9 @@ Outputs = Annotated[
         "--output",
         "-o",
         metavar="[NAME=]FILE",
-        help="A .npz file for all outputs, or a .npy, .wav or .png file for one. Repeatable. "
-        "Without it, a summary is printed. For a folder of inputs, a folder.",
+        help="A .npz file for all outputs, or a .npy, .wav or .png file for one. NAME may also "
+        "be an intermediate tensor. Repeatable. Without it, a summary is printed. For a folder "
+        "of inputs, a folder.",
     ),
 ]
 SampleRate = Annotated[
@@ -75,6 +76,7 @@ def run(
         cache=not no_cache,
         random_weights=random_weights,
     )
+    model = model.giving(target.output for target in targets if target.output)
     model = model.taking(argument.partition("=")[0] for argument in inputs or ())
     routes = streaming.routes if streaming else None
     stream = running.open_stream(model, routes) if streaming else None

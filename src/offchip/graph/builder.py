@@ -20,6 +20,7 @@ from offchip.base.origin import Origin
 from offchip.graph import nodes, schemas
 from offchip.graph.exactness import inherited_fit
 from offchip.graph.folding import fold, fold_costly
+from offchip.graph.intermediates import Intermediates
 from offchip.graph.value import Dim, Value
 from offchip.graph.weight import Weight
 from offchip.spec import working_dtype
@@ -39,6 +40,7 @@ class Builder:
         self.model.meta["builder"] = self
         self.origin: Origin | None = None  # given to each new node
         self.states = 0  # how many of the last inputs, and of the last outputs, are states
+        self.intermediates = Intermediates()
         self._before: ir.Node | None = None
         self._inserted: list[ir.Node] = []
         self._open_subgraphs = 0
@@ -130,6 +132,11 @@ class Builder:
                 name = f"{name}_out"
             value, copy.name = copy, name or copy.name
         self.graph.outputs.append(value)
+
+    def named(self, name: str, result: Value) -> None:
+        """Note what the source calls a result of the present op, unless it is in a subgraph."""
+        if self.origin and self.graph is self.model.graph:
+            self.intermediates.add(name, result, self.origin)
 
     def constant(self, values: Weight | ArrayLike, dtype: DTypeLike | None = None) -> Value:
         weight = values if isinstance(values, Weight) else Weight.of(values, dtype)

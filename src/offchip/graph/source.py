@@ -7,6 +7,9 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from offchip.errors import InputError, brief, did_you_mean, listed
+from offchip.graph.builder import Builder
+from offchip.graph.intermediates import Intermediates
 from offchip.graph.value import Value
 from offchip.spec import Interface, Precision
 
@@ -32,6 +35,26 @@ class Source(ABC):
         It must not outlive the source, which may own the files of its weights.
         `shapes` fixes the shapes of flexible inputs.
         """
+
+    def intermediates(self) -> Intermediates:
+        return Builder.of(self.lower("float32")).intermediates
+
+    def give_as_outputs(self, names: Collection[str]) -> None:
+        """Make these intermediate tensors the interface's last outputs. `lower` follows it."""
+        outputs = self.interface.outputs
+        if not (new := [name for name in names if name not in outputs]):
+            return
+        known = self.intermediates()
+        if absent := [name for name in new if known.get(name) is None]:
+            hint = did_you_mean(absent[0], [*outputs, *known.origins])
+            raise InputError(
+                f"there is no output {brief(absent[0])}, and no op gives a tensor of that name"
+                f" outside a loop or a branch.{hint}",
+                remedy=f"The outputs are {listed(outputs)}. `offchip inspect --tensors` lists"
+                " the other tensors.",
+            )
+        extra = {name: known.spec(name) for name in new}
+        self.interface = replace(self.interface, outputs=outputs | extra)
 
     def take_as_inputs(self, names: Collection[str]) -> None:
         """Make these of the interface's overridable weights its last inputs. `lower` follows it."""

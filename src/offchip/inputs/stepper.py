@@ -1,6 +1,7 @@
 """Calling a model step by step, with its state carried from each step to the next."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ class Stepper:
         make_state: Callable[[], Any],
     ) -> None:
         if feedback is None:
-            feedback = infer_feedback(interface, ancestry)
+            own = {name: y for name, y in interface.outputs.items() if not y.intermediate}
+            feedback = infer_feedback(replace(interface, outputs=own), ancestry)
         check_feedback(feedback, interface)
         self.feedback = dict(feedback)
         unfed = [name for name in returned_as_given(interface) if name not in feedback.values()]

@@ -60,10 +60,19 @@ class LoadedModel:
         weights = tuple(sorted(self.interface.overridable.keys() & names))
         return self._overriding(weights) if weights else self
 
+    def giving(self, names: Iterable[str]) -> LoadedModel:
+        """This model, or if some of the names are not its outputs, one that gives those too."""
+        if not (extra := [name for name in names if name not in self.interface.outputs]):
+            return self
+        options = replace(self.options, extra_outputs=[*self.options.extra_outputs, *extra])
+        return LoadedModel(self.address, options)
+
     def source(self) -> Source:
         """The model, read again. Raises ModelError if its files are not those that were loaded."""
         self.files.verify()
-        return format_of(self.files.path).open(self.options.function, self.options.random_weights)
+        source = format_of(self.files.path).open(self.options.function, self.options.random_weights)
+        source.give_as_outputs(self.options.extra_outputs)
+        return source
 
     def predict(
         self,

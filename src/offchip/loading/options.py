@@ -24,11 +24,13 @@ class Options:
     providers: Sequence[Provider] = ()
     cache: bool = True
     random_weights: bool = False
+    extra_outputs: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         from offchip.engines.ort.providers import checked_providers
 
         object.__setattr__(self, "providers", checked_providers(self.providers))
+        object.__setattr__(self, "extra_outputs", _checked_names(self.extra_outputs))
         check_precision(self.precision)
         if not isinstance(self.function, str | None):
             raise InputError(f"function must be a name, not {self.function!r}.")
@@ -52,7 +54,14 @@ class Options:
     @property
     def shaping(self) -> tuple[object, ...]:
         """The choices that a prepared model depends on."""
-        return self.function, self.precision, self.engine, self.on_cpu, self.random_weights
+        model = self.function, self.random_weights, self.extra_outputs
+        return *model, self.precision, self.engine, self.on_cpu
+
+
+def _checked_names(names: object) -> tuple[str, ...]:
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"extra_outputs must be a list of names, not {names!r}.")
+    return tuple(dict.fromkeys(names))
 
 
 @dataclass(frozen=True)

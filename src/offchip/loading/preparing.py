@@ -59,6 +59,7 @@ def prepare(path: Path, options: Options, shapes: Shapes | None = None) -> Prepa
         source.take_as_inputs(options.weights)
     elif isinstance(options, InRows):
         source.take_rows()
+    source.give_as_outputs(options.extra_outputs)
     others = (file.absolute() for file in source.files)
     beyond = digests(file for file in others if str(file) not in known)
     job = _Job(source, ModelFiles(path.absolute(), known | beyond), options, shapes)

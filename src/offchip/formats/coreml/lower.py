@@ -105,6 +105,9 @@ def lower(
     made = {result.name for op in function.body.operations for result in op.outputs}
     given = {x.name: x for x in g.graph.inputs if isinstance(x, Value) and x.name not in made}
     for name, spec in interface.outputs.items():
+        if spec.intermediate:
+            g.output(name, g.intermediates[name])
+            continue
         if spec.kind == "tensor" or scores is None:
             g.output(name, _by_labels(given.get(name) or scope.value(name), spec))
             continue
@@ -194,6 +197,9 @@ class LoweringScope(Scope):
         for variable, result in zip(operation.outputs, results, strict=True):
             self.bind(variable, result)
             self.sources[variable.name] = source
+            if isinstance(bound := self.names[variable.name], Value):
+                self.g.origin = origin(operation)
+                self.g.named(variable.name, bound)
         if self.watcher:
             self.watcher.after(self, operation)
 

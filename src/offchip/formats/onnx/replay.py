@@ -130,13 +130,18 @@ class Scope:
                     raise ValueError(f"it gives {len(results)} results, not {len(proto.output)}")
                 for name, result in zip(proto.output, results, strict=False):
                     if name:
-                        self.names[name] = self.held(result)
+                        self._bind(name, self.held(result))
             except NotImplementedError as error:
                 cause = f"offchip cannot run {error}."
                 raise UnsupportedError(cause, file=self.file.path, op=origin) from error
             except _FAULTS as error:
                 cause = str(error).partition("\n")[0].rstrip(".")
                 raise ModelError(f"{cause}.", file=self.file.path, op=origin) from error
+
+    def _bind(self, name: str, result: Typed) -> None:
+        self.names[name] = result
+        if not self.depth:
+            self.g.named(name, result.value)
 
     def _results(self, proto: onnx.NodeProto) -> list[Typed]:
         # Within a function, an input that its caller left out is left out in turn.

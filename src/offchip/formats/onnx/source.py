@@ -70,7 +70,10 @@ class OnnxSource(Source):
             scope.names[name] = scope.held(Typed(given[name], declared))
         scope.run(self._graph, skip=self._labels.keys())
         g.origin = None
-        for name in self.interface.outputs:
+        for name, spec in self.interface.outputs.items():
+            if spec.intermediate:
+                g.output(name, g.intermediates[name])
+                continue
             source = self._labels[name][0] if name in self._labels else name
             if source not in scope.names:
                 raise ModelError(f"no node gives the output {name!r}.", file=self.file.path)

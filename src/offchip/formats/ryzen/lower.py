@@ -97,6 +97,7 @@ class PartitionScope:
                     raise ValueError(f"it gives {len(results)} results, not {len(op.out_args)}")
                 for name, result in zip(op.out_args, results, strict=True):
                     values[name] = self._held(symbols, name, result)
+                    self.g.named(name, values[name])
         with self._placed("its outputs"):
             return [_written(values, name) for name in self._meta.names_in("out")]
 

@@ -69,8 +69,9 @@ class MetaSource(Source):
         scope = lower.PartitionScope(
             g, self._partition, precision, self._random_weights, self._note
         )
-        for name, value in zip(self.interface.outputs, scope.run(inputs), strict=True):
-            g.output(name, value)
+        results = dict(zip(self._partition.meta.names_in("out"), scope.run(inputs), strict=True))
+        for name, spec in self.interface.outputs.items():
+            g.output(name, g.intermediates[name] if spec.intermediate else results[name])
         return g.finish()
 
     def _specs(self, buffer: str) -> dict[str, Spec]:

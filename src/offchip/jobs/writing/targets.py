@@ -1,12 +1,13 @@
 """The files that `-o` arguments ask for, and which outputs each can hold."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from offchip.base.files import writable_path
-from offchip.errors import InputError, did_you_mean, listed
+from offchip.errors import InputError, listed
 from offchip.jobs.running import Batch
 from offchip.jobs.writing import layouts
 from offchip.media.audio import Sound
@@ -39,22 +40,25 @@ def parse_targets(arguments: Iterable[str]) -> list[Target]:
 
 def _parse_target(argument: str) -> Target:
     """Read [NAME=]FILE, and refuse a file that could not be written."""
-    named = re.fullmatch(r"([\w.@:-]+)=(.*)", argument)
-    output, file = named.groups() if named else (None, argument)
-    target = Target(writable_path(file), output)
+    output, equals, file = argument.partition("=")
+    is_named = equals and _is_name(output)
+    file = file if is_named else argument
+    target = Target(writable_path(file), output if is_named else None)
     if target.suffix not in SUFFIXES:
         raise InputError(f"cannot write {file}: its name must end in {', '.join(SUFFIXES)}.")
     return target
 
 
+def _is_name(text: str) -> bool:
+    """ONNX names such as "/fc/Gemm" look like paths, and a path may be "runs/rate=0.1.npz"."""
+    if "/" not in text:
+        return bool(re.fullmatch(r"[\w.@:-]+", text))
+    folder = os.path.expanduser(text.rpartition("/")[0])  # noqa: PTH111 (this one never raises)
+    return not os.path.isdir(folder)  # noqa: PTH112
+
+
 def check_target(target: Target, specs: Mapping[str, Spec], streamed: bool) -> None:
     """Refuse, before the model runs, what the declared outputs already rule out."""
-    if target.output is not None and target.output not in specs:
-        raise InputError(
-            f"there is no output {target.output!r} to write to {target.path}."
-            f"{did_you_mean(target.output, specs)}",
-            remedy=f"The outputs are {listed(specs)}.",
-        )
     if streamed and target.suffix == ".png":
         raise InputError(
             f"{target.path} cannot hold the steps of a stream.", remedy="Write a .npz file."
@@ -66,9 +70,9 @@ def check_target(target: Target, specs: Mapping[str, Spec], streamed: bool) -> N
 
 def outputs_for(target: Target, batch: Batch) -> list[str]:
     """The outputs that go into a file, now that their shapes are known."""
-    if target.suffix == ".npz":
-        return [target.output] if target.output else list(batch)
     specs = {name: result.spec for name, result in batch.items()}
+    if target.suffix == ".npz":
+        return _candidates(target, specs)
     return [_choose(target, specs, {name: result.step_shape for name, result in batch.items()})]
 
 
@@ -99,11 +103,18 @@ def output_rate(
     return rate
 
 
+def _candidates(target: Target, specs: Mapping[str, Spec]) -> list[str]:
+    """An intermediate tensor goes only where its name is given."""
+    if target.output:
+        return [target.output]
+    return [name for name, spec in specs.items() if not spec.intermediate] or list(specs)
+
+
 def _choose(
     target: Target, specs: Mapping[str, Spec], shapes: Mapping[str, tuple[int, ...]]
 ) -> str:
     """The one output that a .npy, .wav or .png file is to hold."""
-    names = list(specs) if target.output is None else [target.output]
+    names = _candidates(target, specs)
     fitting = [name for name in names if _fits(target.suffix, specs[name], shapes.get(name, ()))]
     if target.suffix == ".png":
         fitting = [name for name in fitting if specs[name].image] or fitting
