@@ -36,6 +36,7 @@ Code = Literal[
     "run-failure",
     "shape-failure",
     "shape-rows",
+    "target-too-old",
     "unsupported-op",
     "will-not-load",
 ]

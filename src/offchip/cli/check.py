@@ -24,6 +24,10 @@ Ignored = Annotated[
     list[str] | None,
     Option("--ignore", metavar="CODE", help="Leave out the findings with this code. Repeatable."),
 ]
+Target = Annotated[
+    str | None,
+    Option(metavar="SYSTEM", help="Fail if the model is too new for this system, such as ios17."),
+]
 Suggest = Annotated[
     bool,
     Option(
@@ -41,6 +45,7 @@ def check(
     feedback: Feedback = None,
     overlap: Overlap = 0,
     suggest: Suggest = False,
+    target: Target = None,
     ignored: Ignored = None,
     function: options.Function = None,
     random_weights: options.RandomWeights = False,
@@ -50,7 +55,7 @@ def check(
     """Say why a model would go wrong on its device. Exits with 1 if it finds an error.
 
     \b
-    offchip check model.mlpackage
+    offchip check model.mlpackage --target ios17
     offchip check model.mlpackage -i inputs.npz --suggest-fp32
     offchip check codec.mlmodelc -i latents.npy --stream --html report.html
     """
@@ -80,6 +85,7 @@ def check(
         random_weights,
         console.warn,
         for_page=page is not None,
+        target=target,
         feed=partial(traced.feed, report) if inputs else None,
         suggest=tried if suggest else None,
     )

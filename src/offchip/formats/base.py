@@ -40,6 +40,7 @@ class CheckRequest:
     random_weights: bool
     warn: Warn
     for_page: bool = False
+    target: str | None = None  # the oldest system that the model must load on
     feed: Callable[[Source], Feed] | None = None  # the inputs to run the model on, if any
     # Asks for a search for ops to keep in float32, and is told how many each trial keeps.
     suggest: Callable[[int], None] | None = None
@@ -83,8 +84,9 @@ class Format(ABC):
     def check(self, request: CheckRequest, report: Report) -> None:
         from offchip.checks.numerics import check_numerics
 
-        if request.suggest:
-            raise InputError("--suggest-fp32 is for Core ML models.")
+        for flag, given in ("--suggest-fp32", request.suggest), ("--target", request.target):
+            if given:
+                raise InputError(f"{flag} is for Core ML models.")
         report.findings += self.findings()
         if request.for_page:
             self.add_overview(request.function, report)

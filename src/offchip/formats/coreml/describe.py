@@ -8,6 +8,7 @@ from typing import Any
 from offchip.base.wording import counted, in_bytes, in_flops, one_line
 from offchip.errors import ModelError, OffchipError
 from offchip.formats.base import DescribeRequest, Warn
+from offchip.formats.coreml.checks.loading.systems import oldest_release
 from offchip.formats.coreml.lower import unsupported
 from offchip.formats.coreml.mil.walk import blobs, operations
 from offchip.formats.coreml.opaque import refusal_for
@@ -42,12 +43,14 @@ def describe(path: Path, model: CoreMLModel, request: DescribeRequest) -> Descri
         request.warn(str(refusal))
     lowered = None if refused else _lowered_flops(model, name, flexible, request.warn)
     total, exact = lowered or (declared_flops(body) or None, False)
+    oldest = oldest_release(model)
     facts = {
         "path": path,
         "format": model.format,
         "kind": model.kind,
         "stages": [stage.kind for stage in model.stages],
         "opset": f"ios{body.opset}",
+        "oldest_systems": oldest and {"ios": oldest.ios, "macos": oldest.macos},
         "function": name,
         "functions": list(model.interfaces),
         "default_function": model.default_function,
@@ -68,13 +71,14 @@ def describe(path: Path, model: CoreMLModel, request: DescribeRequest) -> Descri
 
 
 def _tables(facts: Mapping[str, Any]) -> Iterator[Table]:
-    weights = facts["weights"]
+    weights, oldest = facts["weights"], facts["oldest_systems"]
     others = [name for name in facts["functions"] if name != facts["function"]]
     status = "" if weights["status"] == "present" else f" ({weights['status']})"
     parameters = counted(weights["parameters"], "parameter")
     overview = {
         "model": facts["path"],
         "format": f"{facts['format']}, {_kind(facts)}",
+        "needs": oldest and f"iOS {oldest['ios']} or macOS {oldest['macos']}, or later",
         "function": others and f"{facts['function']} (--function chooses {', '.join(others)})",
         "ops": f"{sum(facts['ops'].values()):,}, not counting constants",
         "precisions": tally(facts["precisions"]),

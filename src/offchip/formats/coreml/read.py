@@ -54,6 +54,7 @@ class CoreMLModel:
     stages: tuple["CoreMLModel", ...] = ()  # of a pipeline
     kind: str = "mlProgram"  # as Model.proto names it
     linked_files: tuple[Path, ...] = ()
+    specification: int | None = None  # the version of the format, if `description` is not kept
 
     @property
     def classifier(self) -> Classifier | None:
@@ -109,7 +110,7 @@ def from_spec(
     else:
         whole = _translated(kind, getattr(message, kind), declared, origin, links)
     model = _as_model(whole, format, description.metadata, weights)
-    return replace(model, kind=kind, stages=stages)
+    return replace(model, kind=kind, stages=stages, specification=description.specification)
 
 
 def read_compiled(storage: Storage, base: str = "", links: Links | None = None) -> CoreMLModel:
@@ -171,7 +172,8 @@ def _read_compiled_pipeline(
     whole = joined(list(map(_as_stage, stages, folders)), declared, storage.shown(base))
     metadata = description.metadata if description else {}
     model = _as_model(whole, "mlmodelc", metadata, Weights(storage, base))
-    return replace(model, kind="pipeline", stages=stages)
+    stated = description.specification if description else None
+    return replace(model, kind="pipeline", stages=stages, specification=stated)
 
 
 def _as_stage(model: CoreMLModel, folder: str = "") -> Stage:

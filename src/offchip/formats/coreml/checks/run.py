@@ -15,6 +15,7 @@ from offchip.formats.base import INPUTS_UNUSED, CheckRequest, usual_shapes
 from offchip.formats.coreml.checks import damage, description, integers, neural_engine
 from offchip.formats.coreml.checks.constants import blame_constants, infinite_constants
 from offchip.formats.coreml.checks.loading.run import in_function, load_findings
+from offchip.formats.coreml.checks.loading.systems import too_old
 from offchip.formats.coreml.checks.neural_engine_numerics import reported_faults
 from offchip.formats.coreml.checks.shapes import Survey, try_shapes
 from offchip.formats.coreml.checks.sites import sites
@@ -36,6 +37,8 @@ def check(
     source = _check_files(path, read, request, report)
     if source:
         report.findings += load_findings(source.model, request.function)
+    if source and request.target is not None:
+        report.findings += too_old(source.model, request.target)
     can_run = source and _check_program(source, report)
     if source and source.notes:
         request.warn("the weights are missing, so random ones stand in for them.")

@@ -20,7 +20,7 @@ from offchip.formats.coreml.mil.program import (
 )
 from offchip.formats.coreml.pipeline import STAGE
 from offchip.formats.coreml.scope import origin, place
-from offchip.spec import Array
+from offchip.spec import Array, Shape
 
 
 class Tensor(NamedTuple):
@@ -34,6 +34,10 @@ class Tensor(NamedTuple):
     @property
     def dtype(self) -> str | None:
         return self.type.dtype if isinstance(self.type, TensorType) else None
+
+    @property
+    def shape(self) -> Shape | None:
+        return self.type.shape if isinstance(self.type, TensorType) else None
 
     @property
     def is_constant(self) -> bool:

@@ -22,6 +22,7 @@ from offchip.formats.coreml.mil.program import (
 from offchip.formats.coreml.mil.walk import plain
 from offchip.spec import Interface, Spec, usual_shape
 
+FLEXIBILITY = "FlexibleShapeInformation"
 _STRING = TensorType("string")
 
 
@@ -49,7 +50,7 @@ def stated_attributes(interface: Interface) -> dict[str, Literal]:
         attributes["CoreML_InputDefaultValues"] = Literal(kind, {**defaults})
     if flexible := [spec for spec in specs if spec.ranges or spec.enumerated]:
         parts = _flexibility(flexible)
-        attributes["FlexibleShapeInformation"] = Literal(
+        attributes[FLEXIBILITY] = Literal(
             TupleType(tuple(TupleType((_STRING, DictType(_STRING, type))) for _, type, _ in parts)),
             [[np.array(name, object), entries] for name, _, entries in parts],
         )
@@ -88,7 +89,7 @@ def _inputs(function: Function, names: list[str]) -> tuple[Spec, ...]:
         return dict(plain(function.attributes[name].value)) if name in function.attributes else {}
 
     defaults = attribute("CoreML_InputDefaultValues")
-    flexible = attribute("FlexibleShapeInformation")
+    flexible = attribute(FLEXIBILITY)
     shapes, ranges = flexible.get("DefaultShapes", {}), flexible.get("RangeDims", {})
     enumerated: dict[str, list[tuple[int, ...]]] = {}
     for combination in flexible.get("EnumeratedShapes", {}).values():

@@ -1,6 +1,7 @@
 """Each op against its definition: whether the opset has it, and what its arguments must be."""
 
 from collections.abc import Iterator, Set
+from dataclasses import replace
 
 from offchip.errors import brief, did_you_mean, listed
 from offchip.formats.coreml.checks.loading.rules import (
@@ -8,6 +9,7 @@ from offchip.formats.coreml.checks.loading.rules import (
     INFERRED,
     OPSETS,
     Breach,
+    convert_for,
     either,
     report,
 )
@@ -38,17 +40,41 @@ def breaches(site: Site, opset: int, states: Set[str], variable: Set[str]) -> It
             yield from _dtypes(op, name, operands, opset)
             if argument.constant:
                 yield from _constancy(name, operands, variable)
-    yield from _groups(op, site)
+    if site.kind != "batch_norm":  # Apple's own tests run it with mixed types
+        yield from _groups(op, site)
 
 
-def _newer_opset(since: int) -> str:
-    return f"Convert again with minimum_deployment_target=ct.target.iOS{since} or later."
+def is_too_new(site: Site, opset: int) -> bool:
+    """Whether the opset lacks the op, or a type or an argument that it cannot do without."""
+    if not (known := versions(site.kind)):
+        return False
+    if (old := definition(site.kind, opset)) is None:
+        return True
+    for name, operands in site.arguments.items():
+        if argument := old.arguments.get(name):
+            if argument.dtypes and any(x.dtype not in argument.dtypes for x in operands):
+                return True
+        elif site.setting(name) != [known[-1].arguments.get(name, Argument()).default]:
+            return True
+    return False
+
+
+def with_attributes(site: Site) -> Site:
+    """Before iOS 18, a `constexpr_` op holds its arguments as attributes."""
+    if not site.kind.startswith("constexpr_"):
+        return site
+    held = {
+        name: [Tensor(name, x.type, None, x)]
+        for name, x in site.operation.attributes.items()
+        if name != "name"
+    }
+    return replace(site, arguments=held | site.arguments)
 
 
 def _absent(kind: str, opset: int) -> Breach:
     if later := versions(kind):
         cause = f"The op came with the opset ios{later[0].since}, but the model has ios{opset}."
-        return Breach(OPSETS, cause, _newer_opset(later[0].since))
+        return Breach(OPSETS, cause, convert_for(later[0].since))
     hint = did_you_mean(kind[:80], all_definitions())
     return Breach(INFERRED, f"No opset has an op of this name.{hint}")
 
@@ -58,7 +84,7 @@ def _presence(op: Definition, given: set[str], opset: int) -> Iterator[Breach]:
         later = [each.since for each in versions(op.kind) if name in each.arguments]
         if later and later[0] > opset:
             cause = f"{name!r} came with the opset ios{later[0]}, but the model has ios{opset}."
-            yield Breach(OPSETS, cause, _newer_opset(later[0]))
+            yield Breach(OPSETS, cause, convert_for(later[0]))
         else:
             cause = f"In ios{opset}, the op has no argument {brief(name)}."
             yield Breach(DEFINITION, cause + did_you_mean(name[:80], op.arguments))
@@ -105,7 +131,7 @@ def _dtypes(op: Definition, name: str, operands: list[Tensor], opset: int) -> It
                 if each.since > opset and x.dtype in each.arguments.get(name, Argument()).dtypes
             ]
             cause = f"{name!r} is {x.dtype}, but in ios{opset} it must be {either(allowed)}."
-            yield Breach(DEFINITION, cause, _newer_opset(later[0]) if later else "Cast it first.")
+            yield Breach(DEFINITION, cause, convert_for(later[0]) if later else "Cast it first.")
 
 
 def _constancy(name: str, operands: list[Tensor], variable: Set[str]) -> Iterator[Breach]:

@@ -4,7 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from offchip.errors import brief
-from offchip.formats.coreml.checks.loading.rules import VALIDATOR, XCODE, Breach, report
+from offchip.formats.coreml.checks.loading.rules import (
+    CONVERTER,
+    VALIDATOR,
+    XCODE,
+    Breach,
+    convert_for,
+    report,
+)
 from offchip.formats.coreml.containers.description import Description, Signature
 from offchip.formats.coreml.mil.versions import RELEASES, with_specification
 from offchip.formats.coreml.proto import Message, enum_name
@@ -24,7 +31,7 @@ _COLOUR_SPACES = {"RGB", "BGR", "GRAYSCALE", "GRAYSCALE_FLOAT16"}
 def breaches(description: Description) -> Iterator[Breach]:
     yield from _version(description)
     for signature in description.signatures.values():
-        yield from _signature(signature, description.specification)
+        yield from _signature(signature)
     if (message := description.message) is not None:
         yield from _functions(message)
         for function in message.functions or [message]:
@@ -63,14 +70,14 @@ def _version(description: Description) -> Iterator[Breach]:
             yield Breach(
                 report("coremltools issue 2271") if "enumerated" in what else VALIDATOR,
                 f"It has {what}, which needs specification {version}, but it states {stated}.",
-                f"Convert again with minimum_deployment_target=ct.target.iOS{release.ios}.",
+                convert_for(release.ios),
             )
     if stated > RELEASES[-1].specification:
         cause = f"It states specification {stated}, which is newer than {RELEASES[-1]}."
-        yield Breach(VALIDATOR._replace(certain=False), cause)
+        yield Breach(VALIDATOR.in_doubt, cause)
 
 
-def _signature(signature: Signature, specification: int | None) -> Iterator[Breach]:
+def _signature(signature: Signature) -> Iterator[Breach]:
     inputs = signature.inputs
     if not signature.outputs:
         yield Breach(VALIDATOR, "It has no outputs.")
@@ -87,7 +94,7 @@ def _signature(signature: Signature, specification: int | None) -> Iterator[Brea
         for name, count in Counter(spec.name for spec in specs).items():
             if count > 1:
                 cause = f"It lists the {role} {brief(name)} {count} times."
-                yield Breach(VALIDATOR._replace(certain=False), cause)
+                yield Breach(VALIDATOR.in_doubt, cause)
     yield from _flexibility(inputs)
 
 
@@ -101,6 +108,14 @@ def _flexibility(inputs: tuple[Spec, ...]) -> Iterator[Breach]:
             f" {brief(listing[0].name)} has a list of them. A model cannot have both.",
             "Give every flexible input a range, or every one a list.",
         )
+    for spec in ranged:
+        if any(high is None for _, high in spec.ranges):
+            yield Breach(
+                CONVERTER.in_doubt,
+                f"The input {brief(spec.name)} has a range with no upper bound, which is refused"
+                " for an ML Program.",
+                "Give the range a bound.",
+            )
     if len({len(spec.enumerated) for spec in listing}) > 1:
         yield Breach(
             report("coremltools issue 2271"),

@@ -22,6 +22,5 @@ def breaches(name: str, opset: int) -> Iterator[Breach]:
         )
     elif name in RESERVED:
         # It became a word of MIL along with states, so older systems take it as a name.
-        certain = name != "state" or opset >= _STATES_SINCE
-        source = CONVERTER._replace(certain=certain)
+        source = CONVERTER.in_doubt if name == "state" and opset < _STATES_SINCE else CONVERTER
         yield Breach(source, f"The name {name!r} is a reserved word of MIL.", "Rename it.")

@@ -5,28 +5,33 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from offchip.base.origin import Origin
-from offchip.checks.findings import Finding
+from offchip.checks.findings import Code, Finding, Severity
 
 
 class Source(NamedTuple):
+    """A rule is an error only if Apple states it, or its compiler was seen to hold to it."""
+
     name: str
-    certain: bool = False  # Apple states it, or its compiler was seen to refuse; else a warning
-    converter_only: bool = False  # it binds coremltools, and Core ML itself may accept more
+    severity: Severity
+
+    @property
+    def in_doubt(self) -> "Source":
+        """For a case that the source does not settle."""
+        return Source(self.name, "warning")
 
 
-VALIDATOR = Source("Apple's validator, in mlmodel/src of coremltools", certain=True)
-SCHEMA = Source("Apple's MIL.proto", certain=True)
-XCODE = Source("trials of Xcode's compiler, in rules_applecross", certain=True)
-OPSETS = Source("coremltools' opsets", certain=True)
-CONVERTER = Source("coremltools' converter", certain=True, converter_only=True)
-DEFINITION = Source("coremltools' definition of the op", certain=True, converter_only=True)
-MANUAL = Source("coremltools' manual of the op")
-INFERRED = Source("inferred from what coremltools writes")
+VALIDATOR = Source("Apple's validator, in mlmodel/src of coremltools", "error")
+SCHEMA = Source("Apple's MIL.proto", "error")
+XCODE = Source("trials of Xcode's compiler, in rules_applecross", "error")
+OPSETS = Source("coremltools' opsets", "error")
+CONVERTER = Source("coremltools' converter", "error")
+DEFINITION = Source("coremltools' definition of the op", "error")
+INFERRED = Source("inferred from what coremltools writes", "warning")
 
 
-def report(where: str) -> Source:
+def report(where: str, severity: Severity = "warning") -> Source:
     """Somebody's public report of a failure on a device."""
-    return Source(f"a report, {where}")
+    return Source(f"a report, {where}", severity)
 
 
 @dataclass(frozen=True)
@@ -35,15 +40,17 @@ class Breach:
     cause: str
     remedy: str | None = None
 
-    def finding(self, where: str, op: Origin | None = None, doubt: str = "") -> Finding:
-        """`doubt` says why coremltools may not have the last word on this model."""
-        doubt = doubt if self.source.converter_only else ""
-        message = " ".join(filter(None, [self.cause, doubt, f"Source: {self.source.name}."]))
-        if self.source.certain and not doubt:
-            return Finding("will-not-load", "error", message, where, self.remedy, op)
-        return Finding("may-not-load", "warning", message, where, self.remedy, op)
+    def finding(self, where: str, op: Origin | None = None) -> Finding:
+        severity = self.source.severity
+        code: Code = "will-not-load" if severity == "error" else "may-not-load"
+        message = f"{self.cause} Source: {self.source.name}."
+        return Finding(code, severity, message, where, self.remedy, op)
 
 
 def either(choices: Iterable[object]) -> str:
     *others, last = map(str, choices)
     return f"{', '.join(others)} or {last}" if others else str(last)
+
+
+def convert_for(ios: object) -> str:
+    return f"Convert again with minimum_deployment_target=ct.target.iOS{ios}."

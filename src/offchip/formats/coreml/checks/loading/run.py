@@ -5,13 +5,23 @@ from dataclasses import replace
 
 from offchip.checks.findings import Finding
 from offchip.formats.coreml.checks.description import mismatches
-from offchip.formats.coreml.checks.loading import arguments, features, names
-from offchip.formats.coreml.checks.loading.rules import CONVERTER, OPSETS, Breach
-from offchip.formats.coreml.checks.sites import Site, Tensor, is_constant, sites
-from offchip.formats.coreml.mil.program import Function, StateType, TensorType
+from offchip.formats.coreml.checks.loading import (
+    arguments,
+    edges,
+    features,
+    names,
+    refusals,
+    tensors,
+)
+from offchip.formats.coreml.checks.loading.rules import OPSETS, Breach, convert_for
+from offchip.formats.coreml.checks.sites import sites
+from offchip.formats.coreml.mil.program import Function, StateType
 from offchip.formats.coreml.mil.versions import RELEASES, with_opset
+from offchip.formats.coreml.mil.walk import plain
 from offchip.formats.coreml.read import CoreMLModel
 from offchip.formats.coreml.scope import place
+
+_FIRST_OPSET = 15
 
 
 def load_findings(model: CoreMLModel, function: str | None = None) -> list[Finding]:
@@ -19,9 +29,7 @@ def load_findings(model: CoreMLModel, function: str | None = None) -> list[Findi
 
     Only ML Programs have these rules, alone or as the stages of a pipeline.
     """
-    found: list[Finding] = []
-    for stage in model.stages:
-        found += load_findings(stage)
+    found = [finding for stage in model.stages for finding in load_findings(stage)]
     if not model.is_ml_program:
         return found
     if model.description:
@@ -31,6 +39,8 @@ def load_findings(model: CoreMLModel, function: str | None = None) -> list[Findi
         own = [*mismatches(model, name), *_of_function(model, model.program.functions[name])]
         is_main = name == (function or model.default_function)
         found += own if is_main else [in_function(name, finding) for finding in own]
+    if _was_compiled_by_apple(model):
+        return [_doubted(finding, "Apple's compiler wrote this model") for finding in found]
     return found
 
 
@@ -38,54 +48,64 @@ def in_function(name: str, finding: Finding) -> Finding:
     return replace(finding, message=f"In function {name!r}: {finding.message}")
 
 
+def _was_compiled_by_apple(model: CoreMLModel) -> bool:
+    """A package that was made from a compiled bundle may still name the compiler."""
+    stated = model.program.attributes.get("buildInfo")
+    tools = plain(stated.value) if stated else None
+    is_compiled = model.format in ("mlmodelc", "mil")
+    return is_compiled and isinstance(tools, dict) and "coremlc-version" in tools
+
+
+def _doubted(finding: Finding, reason: str) -> Finding:
+    """Where Core ML may know better than our sources, no load rule is an error."""
+    if finding.code != "will-not-load":
+        return finding
+    message = f"{finding.message} But {reason}, so the rule may not hold here."
+    return replace(finding, code="may-not-load", severity="warning", message=message)
+
+
 def _of_function(model: CoreMLModel, function: Function) -> Iterator[Finding]:
+    opset = function.opset
+    found = [*_opset(model, opset), *edges.breaches(model, function.name)]
+    for name in (function.name, *(x.name for x in function.body.inputs)):
+        found += names.breaches(name, opset)
+    yield from (breach.finding(model.origin) for breach in found)
+    if with_opset(opset):
+        yield from _of_ops(function, model.origin)
+    elif opset > _FIRST_OPSET:
+        for finding in _of_ops(function, model.origin):
+            yield _doubted(finding, "the opset is newer than our definitions")
+
+
+def _of_ops(function: Function, file: str) -> Iterator[Finding]:
     body, opset = function.body, function.opset
-    for breach in _opset(model, opset):
-        yield breach.finding(model.origin)
-    if opset < 15:
-        return
-    for name in (function.name, *(x.name for x in body.inputs)):
-        yield from (breach.finding(model.origin) for breach in names.breaches(name, opset))
+    program = {site.operation: arguments.with_attributes(site) for site in sites(body, file)}
     states = {x.name for x in body.inputs if isinstance(x.type, StateType)}
     variable = {x.name for x in body.inputs}
-    for site in sites(body, model.origin):
-        site = _with_attributes(site)
-        found = list(arguments.breaches(site, opset, states, variable))
-        inner = [x for block in site.operation.blocks for x in block.inputs]
-        for x in (*site.operation.outputs, *inner):
+    for operation, site in program.items():
+        found = list(refusals.breaches(site))
+        if site.kind != "custom_layer":  # which has no definition
+            found += arguments.breaches(site, opset, states, variable)
+            found += tensors.breaches(site, opset)
+        if site.kind == "write_state":
+            found += refusals.state_aliases(site, program, body.outputs)
+        defined = [*operation.outputs, *(x for block in operation.blocks for x in block.inputs)]
+        for x in defined:
             found += names.breaches(x.name, opset)
-        if inner or site.operation.blocks or any(x.name in variable for x in site.operands):
-            variable.update(x.name for x in (*site.operation.outputs, *inner))
-        for y in site.results:
-            rank = len(y.type.shape or ()) if isinstance(y.type, TensorType) else 0
-            if rank > 5 and not is_constant(site.operation):
-                found.append(Breach(CONVERTER, f"Its result has {rank} axes, and 5 are allowed."))
-        for breach in found:
-            yield breach.finding(place(site.file, site.operation), site.origin)
+        if operation.blocks or any(x.name in variable for x in site.operands if not x.is_constant):
+            variable.update(x.name for x in defined)
+        yield from (breach.finding(place(file, operation), site.origin) for breach in found)
 
 
 def _opset(model: CoreMLModel, opset: int) -> Iterator[Breach]:
     stated = model.description.specification if model.description else None
     if (release := with_opset(opset)) is None:
-        is_old = opset < 15
         cause = f"No system up to {RELEASES[-1]} runs ML Programs of the opset ios{opset}."
-        yield Breach(OPSETS._replace(certain=is_old), cause)
+        yield Breach(OPSETS if opset < _FIRST_OPSET else OPSETS.in_doubt, cause)
     elif stated is not None and stated < release.specification:
         yield Breach(
             OPSETS,
             f"The opset ios{opset} needs specification {release.specification}, but the model"
             f" states {stated}.",
-            f"Convert again with minimum_deployment_target=ct.target.iOS{release.ios}.",
+            convert_for(release.ios),
         )
-
-
-def _with_attributes(site: Site) -> Site:
-    """Before iOS 18, a `constexpr_` op holds its arguments as attributes."""
-    if not site.kind.startswith("constexpr_"):
-        return site
-    held = {
-        name: [Tensor(name, x.type, None, x)]
-        for name, x in site.operation.attributes.items()
-        if name != "name"
-    }
-    return replace(site, arguments=held | site.arguments)
