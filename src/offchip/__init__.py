@@ -11,7 +11,13 @@ if TYPE_CHECKING:
     from offchip import testing
     from offchip.dropin import patch_coremltools
     from offchip.editing.convert import convert
-    from offchip.errors import InputError, ModelError, OffchipError, UnsupportedError
+    from offchip.errors import (
+        InputError,
+        ModelError,
+        OffchipError,
+        UnsupportedError,
+        VerificationError,
+    )
     from offchip.model import Model, load
     from offchip.spec import Spec
     from offchip.state import State
@@ -30,6 +36,7 @@ __all__ = [
     "State",
     "Stream",
     "UnsupportedError",
+    "VerificationError",
     "convert",
     "load",
     "patch_coremltools",
@@ -43,6 +50,7 @@ _HOMES = {
     "Spec": "spec",
     "State": "state",
     "Stream": "stream",
+    "VerificationError": "errors",
     "convert": "editing.convert",
     "patch_coremltools": "dropin",
 }

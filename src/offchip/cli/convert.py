@@ -68,7 +68,7 @@ def convert(
 
     wishes = Wishes(precision, target, parse_patterns(shapes or []), function, random_weights)
     try:
-        done = converted(model, out, wishes, samples, console)
+        done = converted(model, out, wishes, samples or None, console)
     finally:
         console.status("")
     verification = done.verification
@@ -107,8 +107,10 @@ def verified(verification: "Verification") -> dict[str, Any]:
 
 def show_verification(verification: "Verification") -> None:
     for each in verification.functions:
+        subject = f"Function {each.function!r}" if verification.functions[1:] else "The result"
+        if each.identical:
+            console.show(f"{subject} has the same ops and weights as the source, bit for bit.")
         if each.outputs:
-            subject = f"Function {each.function!r}" if verification.functions[1:] else "The result"
             inputs = counted(each.trials, "made-up input" if each.made_up else "sample")
             console.show(f"{subject} against the source, on {inputs} ({verification.tolerance}):")
             reports.show_differences(each.outputs)

@@ -21,7 +21,8 @@ class Standard:
 
 
 SAME = Standard("float32", USUAL["float32"])  # the same ops on the same weights
-REWRITTEN = Standard("float32", Tolerance(55, 0.02))  # other ops, or weights decoded more finely
+REWRITTEN = Standard("float32", Tolerance(55, 0.02))  # other ops
+REFINED = Standard("float32", USUAL["float16"])  # compressed weights, no longer rounded to fp16
 ROUNDED = Standard("declared", USUAL["float16"])
 
 # Rounding may tip a close choice, as of an argmax, or a length that is worked out from the data.

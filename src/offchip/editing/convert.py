@@ -21,7 +21,7 @@ from offchip.editing.saving import (
 from offchip.errors import InputError, VerificationError, listed
 from offchip.formats.base import Format
 from offchip.formats.coreml.converting import FloatType, Wishes, as_coreml
-from offchip.formats.coreml.mil.versions import with_opset
+from offchip.formats.coreml.read_back import facts_of
 from offchip.formats.table import find, format_of
 from offchip.inputs.allowed_shapes import allowing, parse_patterns
 from offchip.jobs.listener import Keeper, Listener
@@ -29,8 +29,13 @@ from offchip.jobs.listener import Keeper, Listener
 _STANDARDS = {
     "none": agreement.SAME,
     "rewritten": agreement.REWRITTEN,
+    "refined": agreement.REFINED,
     "rounded": agreement.ROUNDED,
 }
+_FLOAT16_REMEDY = (
+    "fp16 may be too coarse for this model. Convert it with --precision float32, or judge it on"
+    " real inputs with -i."
+)
 
 
 @dataclass(frozen=True)
@@ -107,7 +112,7 @@ def converted(
     path = checked_destination(destination, (PACKAGE, ONNX), found)
     to_format = _to_package if path.suffix.lower() == PACKAGE else _to_onnx
     listener.stage("Converting the model")
-    return to_format(format_of(found), path, wishes, samples or None, listener)
+    return to_format(format_of(found), path, wishes, samples, listener)
 
 
 def _to_package(
@@ -116,13 +121,11 @@ def _to_package(
     made = as_coreml(format, wishes)
     judging = Judging(made.sources, listener, _STANDARDS[made.change], samples)
     verification = save_package(made.model, path, judging)
-    release = with_opset(max(each.opset for each in made.model.program.functions.values()))
     notes = [*made.notes, *(note for source in made.sources.values() for note in source.notes)]
-    size = (
-        0 if verification.faults else sum(f.stat().st_size for f in path.rglob("*") if f.is_file())
-    )
-    target = f"ios{release.ios}" if release else None
-    return Conversion(path, size, target, list(dict.fromkeys(notes)), verification)
+    size, target, doubts = (0, None, []) if verification.faults else facts_of(path)
+    if verification.faults and verification.functions and made.change == "rounded":
+        notes.append(_FLOAT16_REMEDY)
+    return Conversion(path, size, target, [*dict.fromkeys(notes), *doubts], verification)
 
 
 def _to_onnx(

@@ -13,8 +13,10 @@ from offchip.engines.ort.prepare import prepare
 from offchip.errors import OffchipError
 from offchip.graph.randomness import pin_draws, random_outputs
 from offchip.graph.source import Source
-from offchip.spec import Array, Precision, Spec, usual_shape, working_dtype
+from offchip.graph.weight import weight_bytes
+from offchip.spec import Array, Precision, Spec, graph_dtype, usual_shape, working_dtype
 
+LARGE_BYTES = 2**28  # of decoded weights, past which memory counts for more than speed
 _STEPS = 2  # for a model with states: the second step reads what the first wrote
 
 
@@ -46,13 +48,15 @@ def running(
     try:
         model = source.lower(precision, shapes)
         has_pinned_draws, random = pin_draws(model), random_outputs(model.graph)
+        is_large = weight_bytes(model) > LARGE_BYTES
         try:
             prepare(model, folder, on_cpu=True)
         except OSError as error:
             raise OffchipError(f"cannot write to {folder}: {error.strerror or error}.") from error
         del model
         specs = [*source.interface.inputs.values(), *source.interface.states.values()]
-        yield Runner(OrtEngine(folder, None, [CPU]), specs, has_pinned_draws, random)
+        engine = OrtEngine(folder, None, [CPU], packs_weights=not is_large)
+        yield Runner(engine, specs, has_pinned_draws, random)
     finally:
         discard(folder)
 
@@ -61,4 +65,4 @@ def _fitted(spec: Spec, x: Array) -> Array:
     """One format may have a scalar or a truth value where another has an array or an integer."""
     if x.size == 1 and spec.shape in ((), (1,)):
         x = x.reshape(usual_shape(spec))
-    return x.astype(working_dtype(spec.dtype), copy=False)
+    return x.astype(graph_dtype(spec), copy=False)

@@ -36,6 +36,8 @@ class Trial:
 def sample_trials(samples: Any, interface: Interface, note: Note) -> list[Trial]:
     """From what `-i` takes, one argument or a list of them; or from dicts of arrays."""
     given = list(samples) if isinstance(samples, list | tuple) else [samples]
+    if not given:
+        raise InputError("the list of samples is empty.")
     if all(isinstance(each, Mapping) for each in given):
         return [
             Trial(f"sample {number}", partial(list, [dict(feed)]), is_made_up=False)

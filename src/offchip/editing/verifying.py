@@ -8,11 +8,13 @@ import numpy as np
 
 from offchip.base.scratch import discard, scratch
 from offchip.checks.closeness import Difference, difference
-from offchip.editing.agreement import Standard, agreement, nudged
-from offchip.editing.running import Runner, running
+from offchip.editing.agreement import SAME, Standard, agreement, nudged
+from offchip.editing.running import LARGE_BYTES, Runner, running
 from offchip.editing.trials import ENOUGH_MADE_UP, Trial
 from offchip.errors import InputError, OffchipError, UnsupportedError, listed
+from offchip.graph.fingerprint import fingerprint
 from offchip.graph.source import Source
+from offchip.graph.weight import weight_bytes
 from offchip.inputs.validating import checked_feed
 from offchip.jobs.listener import Listener
 from offchip.spec import Array, Interface
@@ -26,6 +28,7 @@ class Compared:
     """How one function of a new model compares with its source.
 
     Attributes:
+        identical: Whether it has the very ops and weights of the source, and so was not run.
         trials: The number of sets of inputs that both ran on.
         outputs: Each output and state, on the inputs where it is worst.
         faults: Why the function is wrong, if it is.
@@ -34,6 +37,7 @@ class Compared:
 
     function: str | None
     made_up: bool
+    identical: bool = False
     trials: int = 0
     outputs: list[Difference] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
@@ -73,11 +77,24 @@ def compare(
     pair: Pair, trials: Sequence[Trial], standard: Standard, listener: Listener
 ) -> Compared:
     """Raises InputError if the trials are samples, and the source runs on none of them."""
+    if trials[0].is_made_up and standard is SAME and _are_large_twins(pair):
+        return Compared(pair.function, made_up=False, identical=True)
     folder = scratch()
     try:
         return _Comparer(pair, standard, listener, folder).compared(trials)
     finally:
         discard(folder)
+
+
+def _are_large_twins(pair: Pair) -> bool:
+    """A run needs every weight decoded, which is several times the model's size. This does not."""
+    try:
+        source = pair.source.lower("declared")
+        if weight_bytes(source) <= LARGE_BYTES:
+            return False
+        return fingerprint(source.graph) == fingerprint(pair.result.lower("declared").graph)
+    except OffchipError:
+        return False  # the run says why
 
 
 @dataclass(frozen=True)

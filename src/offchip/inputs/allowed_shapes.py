@@ -9,7 +9,7 @@ from typing import Any
 
 from offchip.base import limits
 from offchip.errors import InputError, did_you_mean, listed
-from offchip.spec import Interface, Spec, show_shape
+from offchip.spec import Interface, Spec, show_shape, usual_shape
 
 Bounds = tuple[int, int]  # the least and the greatest size of one axis
 Pattern = tuple[Bounds, ...]
@@ -48,6 +48,20 @@ def allowing(interface: Interface, patterns: Patterns) -> Interface:
             )
         inputs[name] = _allowing(inputs[name], own)
     return replace(interface, inputs=inputs)
+
+
+def widens(old: Spec, new: Spec) -> bool:
+    """Whether `new`, which `allowing` made of `old`, allows a shape that `old` does not."""
+    if new == old:
+        return False
+    if new.ranges:
+        extremes = [tuple(low for low, _ in new.ranges), tuple(n or 0 for _, n in new.ranges)]
+    else:
+        extremes = list(new.enumerated or [usual_shape(new)])
+    if old.enumerated:
+        return bool(new.ranges) or any(shape not in old.enumerated for shape in extremes)
+    sizes = (each for shape in extremes for each in zip(shape, old.ranges, strict=False))
+    return any(not low <= size <= (high or size) for size, (low, high) in sizes)
 
 
 def show_allowed(spec: Spec) -> str:

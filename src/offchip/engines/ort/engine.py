@@ -44,9 +44,13 @@ class OrtEngine:
         providers: Sequence[Provider],
         *,
         literal: bool = False,
+        packs_weights: bool = True,
     ) -> None:
-        """`literal` runs the nodes as they are written, and in that order."""
-        self._literal = literal
+        """`literal` runs the nodes as they are written, and in that order.
+
+        Packed weights are faster to multiply by, but are a second copy.
+        """
+        self._literal, self._packs_weights = literal, packs_weights
         self._folder, self._threads, self._providers = folder, threads, providers
         self._origins = [Origin(*o) for o in json.loads((folder / ORIGINS).read_bytes())]
         self._session = self._start()
@@ -128,6 +132,8 @@ class OrtEngine:
         if self._literal:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+        if not self._packs_weights:
+            options.add_session_config_entry("session.disable_prepacking", "1")
         if profile_to is not None:
             options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
         try:

@@ -1,5 +1,6 @@
 """Asks coremltools whether it can open a package, and load its programs op by op."""
 
+import importlib
 import json
 import logging
 import subprocess
@@ -10,18 +11,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from offchip.formats.coreml.binaries.supply import supply_binaries
 
 # coremltools imports each of these that is installed, which takes seconds, and needs none here.
 _FRAMEWORKS = ("torch", "torchvision", "torchaudio", "tensorflow", "transformers", "sklearn")
+_MOST_BYTES_HERE, _MOST_BYTES_KEPT = 2**26, 2**16  # of a package, and of one weight
 
 
 def refusal(package: Path) -> str | None:
     """What coremltools raises, if anything.
 
-    Unless this process has it already, it runs in another, and takes its noise and memory along.
+    It runs in another process, and takes its noise and memory along, unless this one has it
+    already and the package is small.
     """
-    if "coremltools" not in sys.modules:
+    is_large = sum(file.stat().st_size for file in package.rglob("*.bin")) > _MOST_BYTES_HERE
+    if is_large or "coremltools" not in sys.modules:
         command = [sys.executable, "-P", "-m", __name__, str(package)]  # -P: not from this folder
         try:
             answer = subprocess.run(command, capture_output=True, check=True).stdout
@@ -32,14 +38,17 @@ def refusal(package: Path) -> str | None:
     return _refusal(package)
 
 
-def _refusal(package: Path) -> str | None:
+def _refusal(package: Path, *, owns_process: bool = False) -> str | None:
     with _quietly():
         supply_binaries()
         import coremltools
 
         try:
             model = coremltools.models.MLModel(str(package), skip_model_load=True)
-            _load(model.get_spec(), model.weights_dir)
+            spec = model.get_spec()
+            if owns_process and b"sparse" not in spec.SerializeToString():  # it counts their masks
+                _forget_weights()
+            _load(spec, model.weights_dir)
         except Exception as error:  # its exceptions share no base class
             return f"{type(error).__name__}: {error}"
     return None
@@ -56,6 +65,24 @@ def _load(spec: Any, weights: str) -> None:
         load(spec, spec.specificationVersion, weights)._check_early_error_out_for_invalid_program()
 
 
+def _forget_weights() -> None:
+    """Have the loader read each weight, but keep only its type. It would hold them all twice."""
+    loader: Any = importlib.import_module("coremltools.converters.mil.frontend.milproto.load")
+    if (read := getattr(loader, "_load_value", None)) is None:
+        return
+
+    def read_and_forget(context: Any, value_spec: Any) -> Any:
+        value = read(context, value_spec)
+        if not isinstance(value, np.ndarray) or value.nbytes <= _MOST_BYTES_KEPT:
+            return value
+        if value.dtype.kind != "f" and value.itemsize > 1:  # indices, which it may work with
+            return value
+        getattr(context, "blob_reader_from_filename", {}).clear()  # each keeps its file mapped
+        return np.broadcast_to(np.ones((), value.dtype), value.shape)
+
+    loader._load_value = read_and_forget
+
+
 @contextmanager
 def _quietly() -> Iterator[None]:
     logger = logging.getLogger("coremltools")
@@ -69,4 +96,4 @@ def _quietly() -> Iterator[None]:
 
 if __name__ == "__main__":
     sys.modules.update(dict.fromkeys(_FRAMEWORKS))  # type: ignore[arg-type]
-    print(json.dumps(_refusal(Path(sys.argv[1]))))
+    print(json.dumps(_refusal(Path(sys.argv[1]), owns_process=True)))

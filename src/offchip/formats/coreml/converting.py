@@ -1,18 +1,28 @@
 """A model of any format, as a Core ML model that is ready to be written."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from offchip.errors import UnsupportedError
+from offchip.errors import InputError, UnsupportedError
 from offchip.formats.base import Format
 from offchip.formats.coreml.format import CoreML
+from offchip.formats.coreml.mil.walk import operations
 from offchip.formats.coreml.passes.defaults import with_defaults
+from offchip.formats.coreml.passes.input_shapes import with_inputs
 from offchip.formats.coreml.passes.precision import in_float16, in_float32
+from offchip.formats.coreml.passes.retargeting import (
+    at_opset,
+    needs_of_interface,
+    opset_for,
+    opset_of,
+)
 from offchip.formats.coreml.read import CoreMLModel
+from offchip.formats.coreml.stand_in import with_stand_ins
 from offchip.graph.source import Source
-from offchip.inputs.allowed_shapes import Patterns
+from offchip.inputs.allowed_shapes import Patterns, allowing, show_allowed, widens
 
 FloatType = Literal["float16", "float32"]
+Change = Literal["none", "rewritten", "refined", "rounded"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +42,7 @@ class Converted:
 
     model: CoreMLModel
     sources: dict[str | None, Source]
-    change: Literal["none", "rewritten", "rounded"] = "none"
+    change: Change = "none"
     notes: tuple[str, ...] = ()
 
 
@@ -40,12 +50,98 @@ def as_coreml(format: Format, wishes: Wishes) -> Converted:
     if not isinstance(format, CoreML):
         raise UnsupportedError(f"{format.path} is not a Core ML model.", file=format.path)
     model = format.model
-    names = sorted(model.interfaces, key=lambda name: name != model.default_function)
+    if wishes.function is None:
+        names = sorted(model.interfaces, key=lambda name: name != model.default_function)
+    else:
+        names = [model.choose_function(wishes.function)]
+        model = _with_one_function(model, names[0])
     sources: dict[str | None, Source] = {n: format.open(n, wishes.random_weights) for n in names}
+    if wishes.random_weights:
+        functions = model.program.functions.items()
+        model = model.with_functions({n: with_stand_ins(f, model.weights) for n, f in functions})
     notes: list[str] = []
-    model = model.with_functions({n: with_defaults(f) for n, f in model.program.functions.items()})
-    if wishes.precision == "float16" and (narrow := in_float16(model, notes)) is not model:
-        return Converted(narrow, sources, "rounded", tuple(notes))
-    if wishes.precision == "float32" and (wide := in_float32(model)).program is not model.program:
-        return Converted(wide, sources, "rewritten")
-    return Converted(model, sources)
+    if wishes.shapes:
+        model = _with_shapes(model, wishes.shapes, notes)
+    return finished(Converted(model, sources, "none", tuple(notes)), wishes)
+
+
+def finished(draft: Converted, wishes: Wishes) -> Converted:
+    """At the precision and for the target that are wished, with no argument left out."""
+    finisher = _Finisher(wishes, draft.change, list(draft.notes))
+    model = finisher.finished(draft.model)
+    return Converted(model, draft.sources, finisher.change, tuple(finisher.notes))
+
+
+@dataclass
+class _Finisher:
+    wishes: Wishes
+    change: Change
+    notes: list[str]
+
+    def finished(self, model: CoreMLModel, *, is_stage: bool = False) -> CoreMLModel:
+        if model.stages:
+            stages = tuple(self.finished(stage, is_stage=True) for stage in model.stages)
+            return replace(model, stages=stages)
+        if not model.is_network:
+            return model
+        if self.wishes.precision == "float32":
+            wide = in_float32(model, keeps_interface=is_stage)
+            if wide.program is not model.program and _has_compressed_weights(model):
+                self.change = "refined"
+            model = wide
+        model = self._for_target(model)
+        model = model.with_functions(
+            {name: with_defaults(function) for name, function in model.program.functions.items()}
+        )
+        if self.wishes.precision == "float16":
+            narrow = in_float16(model, self.notes)
+            if narrow is not model:
+                self.change = "rounded"
+            model = narrow
+        return model
+
+    def _for_target(self, model: CoreMLModel) -> CoreMLModel:
+        least = max([opset_of(model), *needs_of_interface(model).values()])
+        wished = opset_for(self.wishes.target) if self.wishes.target else least
+        try:
+            return at_opset(model, wished)
+        except UnsupportedError:
+            if wished <= least:
+                raise
+        self.notes.append(f"Some of its ops changed after ios{least}, so it keeps that opset.")
+        return at_opset(model, least)
+
+
+def _has_compressed_weights(model: CoreMLModel) -> bool:
+    bodies = (function.body for function in model.program.functions.values())
+    return any(op.kind.startswith("constexpr_") for body in bodies for op in operations(body))
+
+
+def _with_one_function(model: CoreMLModel, name: str) -> CoreMLModel:
+    """It is called "main", as a package of any opset may have that."""
+    function = replace(model.program.functions[name], name="main")
+    return replace(
+        model.with_functions({"main": function}),
+        interfaces={"main": model.interfaces[name]},
+        default_function="main",
+        classifiers={"main": model.classifiers[name]} if name in model.classifiers else {},
+    )
+
+
+def _with_shapes(model: CoreMLModel, patterns: Patterns, notes: list[str]) -> CoreMLModel:
+    if not model.is_network:
+        raise InputError(f"the shapes of a model of the kind {model.kind} cannot be changed.")
+    if len(model.interfaces) > 1:
+        raise InputError(
+            "the model has several functions, and shapes are for one.",
+            remedy="Choose it with --function.",
+        )
+    ((name, old),) = model.interfaces.items()
+    new = allowing(old, patterns)
+    for before, after in zip(old.inputs.values(), new.inputs.values(), strict=True):
+        if widens(before, after):
+            notes.append(
+                f"The source allows only {show_allowed(before)} for {before.name!r}. Its ops may"
+                " not work at every new shape: try them with `offchip check`."
+            )
+    return with_inputs(model, name, new)

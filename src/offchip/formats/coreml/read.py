@@ -55,11 +55,17 @@ class CoreMLModel:
     kind: str = "mlProgram"  # as Model.proto names it
     linked_files: tuple[Path, ...] = ()
     specification: int | None = None  # the version of the format, if `description` is not kept
+    message: proto.Message | None = None  # the `Model` that was read, unless it is an ML Program
 
     @property
     def classifier(self) -> Classifier | None:
         """The default function's."""
         return self.classifiers.get(self.default_function)
+
+    @property
+    def is_network(self) -> bool:
+        """Whether it is written as an ML Program. Other kinds, such as trees, are only copied."""
+        return self.kind.startswith(("mlProgram", "neuralNetwork"))
 
     def with_functions(self, functions: Mapping[str, Function]) -> "CoreMLModel":
         """The same model if these are its functions already."""
@@ -110,7 +116,8 @@ def from_spec(
     else:
         whole = _translated(kind, getattr(message, kind), declared, origin, links)
     model = _as_model(whole, format, description.metadata, weights)
-    return replace(model, kind=kind, stages=stages, specification=description.specification)
+    model = replace(model, kind=kind, stages=stages, specification=description.specification)
+    return replace(model, message=message)
 
 
 def read_compiled(storage: Storage, base: str = "", links: Links | None = None) -> CoreMLModel:

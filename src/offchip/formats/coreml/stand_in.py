@@ -2,15 +2,19 @@
 
 import math
 import zlib
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from offchip.formats.coreml.containers.weights import Weights
+from offchip.formats.coreml.mil.editing import with_literals
 from offchip.formats.coreml.mil.program import (
     DTYPES,
     SUB_BYTE_BITS,
     Blob,
     Function,
+    Literal,
     Operation,
     TensorType,
 )
@@ -24,6 +28,19 @@ _CODES = {"data", "quantized_data", "nonzero_data", "indices", "indices_nonzero_
 _MASKS = {"mask", "data_mask", "indices_mask"}
 _NEEDS_POSITIVE = {"log", "rsqrt", "sqrt"}
 _KEEPS_SIGN = {"add", "cast", "expand_dims", "reshape", "squeeze", "transpose"}
+
+
+def with_stand_ins(function: Function, weights: Weights) -> Function:
+    """The function, holding the values that stand in for its missing weights when it is run."""
+    stand_ins = StandIns(function)
+
+    def filled(x: Literal, holder: Operation) -> Literal:
+        blob, kind = x.value, x.type
+        if isinstance(blob, Blob) and isinstance(kind, TensorType) and not weights.present(blob):
+            return Literal(kind, stand_ins.weight(blob, kind, holder))
+        return x
+
+    return replace(function, body=with_literals(function.body, filled))
 
 
 class StandIns:

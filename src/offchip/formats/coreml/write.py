@@ -11,6 +11,7 @@ from offchip.errors import UnsupportedError
 from offchip.formats.coreml import proto
 from offchip.formats.coreml.classifier import with_classify
 from offchip.formats.coreml.containers.features import describe_functions, describe_metadata
+from offchip.formats.coreml.containers.kinds import stages_of
 from offchip.formats.coreml.containers.manifest import WEIGHTS_FOLDER, manifest_text
 from offchip.formats.coreml.containers.weights import BlobWriter
 from offchip.formats.coreml.mil.editing import with_literals
@@ -31,8 +32,6 @@ from offchip.formats.coreml.scope import place
 from offchip.graph.weight import Weight
 from offchip.locate.layout import MANIFEST, USUAL_ROOT_MODEL
 
-WEIGHT_FILE = f"{WEIGHTS_FOLDER}/weight.bin"
-
 # The opset from which a weight file may hold each type.
 _IN_A_FILE_SINCE = {
     **dict.fromkeys(("fp16", "fp32", "int8", "uint8"), 15),
@@ -49,20 +48,48 @@ def write_package(model: CoreMLModel, path: Path) -> None:
     message = proto.schema("Model").Model()
     with writing(path):
         (path / WEIGHTS_FOLDER).mkdir(parents=True)
-        with (path / WEIGHT_FILE).open("wb") as file:
-            try:
-                _Packer(model, BlobWriter(file)).fill(message)
-            except ValueError as error:
-                raise UnsupportedError(
-                    f"{model.origin} cannot be written as a package: {error}.", file=model.origin
-                ) from error
+        try:
+            _fill(message, model, path / WEIGHTS_FOLDER)
+        except ValueError as error:
+            raise UnsupportedError(
+                f"{model.origin} cannot be written as a package: {error}.", file=model.origin
+            ) from error
         (path / USUAL_ROOT_MODEL).write_bytes(message.SerializeToString(deterministic=True))
         (path / MANIFEST).write_bytes(manifest_text().encode())
 
 
+def _fill(message: proto.Message, model: CoreMLModel, folder: Path, prefix: str = "") -> None:
+    """Each stage of a pipeline has its own weight file, whose name starts with its `prefix`."""
+    if model.stages:
+        _fill_pipeline(message, model, folder, prefix)
+    elif model.is_network:
+        name = f"{prefix}weight.bin"
+        with (folder / name).open("wb") as file:
+            _Packer(model, BlobWriter(file), f"@model_path/weights/{name}").fill(message)
+    else:
+        message.CopyFrom(model.message)
+
+
+def _fill_pipeline(message: proto.Message, model: CoreMLModel, folder: Path, prefix: str) -> None:
+    if model.message is None:
+        _describe(model, message)
+        message.pipeline.models.extend(proto.schema("Model").Model() for _ in model.stages)
+    else:
+        message.CopyFrom(model.message)
+    for index, (inner, stage) in enumerate(zip(stages_of(message), model.stages, strict=True)):
+        inner.Clear()
+        _fill(inner, stage, folder, f"{prefix}{index}-")
+        message.specificationVersion = max(message.specificationVersion, inner.specificationVersion)
+
+
+def _describe(model: CoreMLModel, message: proto.Message) -> None:
+    describe_functions(model.interfaces, model.default_function, message.description)
+    describe_metadata(model.metadata, message.description)
+
+
 class _Packer:
-    def __init__(self, model: CoreMLModel, writer: BlobWriter) -> None:
-        self._model, self._writer = model, writer
+    def __init__(self, model: CoreMLModel, writer: BlobWriter, file: str) -> None:
+        self._model, self._writer, self._file = model, writer, file
         self._copied: dict[tuple[Blob, TensorType], int] = {}
 
     def fill(self, message: proto.Message) -> None:
@@ -70,8 +97,7 @@ class _Packer:
         functions = {name: self._function(each) for name, each in model.program.functions.items()}
         attributes = {n: x for n, x in model.program.attributes.items() if n == "buildInfo"}
         encode_program(Program(functions, attributes), message.mlProgram)
-        describe_functions(model.interfaces, model.default_function, message.description)
-        describe_metadata(model.metadata, message.description)
+        _describe(model, message)
         opset = max(function.opset for function in functions.values())
         message.specificationVersion = specification_version(opset)
 
@@ -100,7 +126,7 @@ class _Packer:
             offset = self._writer.write(values, kind.dtype)
         else:
             return literal
-        return Literal(kind, Blob("@model_path/weights/weight.bin", offset))
+        return Literal(kind, Blob(self._file, offset))
 
 
 def _belongs_in_file(dtype: str, count: int, holder: Operation, opset: int) -> bool:

@@ -15,7 +15,10 @@ from offchip.formats.coreml.mil.program import (
     TensorType,
     Variable,
 )
+from offchip.formats.coreml.mil.tensors import fixed_shape
 from offchip.formats.coreml.mil.walk import operations
+from offchip.graph.weight import Weight
+from offchip.spec import Array
 
 
 class Names:
@@ -54,6 +57,11 @@ def names_read(block: Block) -> set[str]:
 def literal(values: Any, dtype: str) -> Literal:
     array = np.asarray(values, DTYPES[dtype])
     return Literal(TensorType(dtype, array.shape), array)
+
+
+def lazy_literal(values: Callable[[], Array], kind: TensorType) -> Literal:
+    """Its elements are worked out when they are needed, and are not kept."""
+    return Literal(kind, Weight(values, fixed_shape(kind), DTYPES[kind.dtype]))
 
 
 def constant(name: str, value: Literal) -> Operation:

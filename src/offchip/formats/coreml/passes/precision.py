@@ -1,7 +1,7 @@
 """Converts a whole model between float32 and fp16."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -40,8 +40,8 @@ def in_float16(
     return model.with_functions(functions)
 
 
-def in_float32(model: CoreMLModel) -> CoreMLModel:
-    """Inputs and outputs widen too. A state or a grey image stays fp16, as Core ML has no other."""
+def in_float32(model: CoreMLModel, *, keeps_interface: bool = False) -> CoreMLModel:
+    """A state or a grey image stays fp16, as Core ML has no other type for it."""
     functions, interfaces = {}, {}
     for name, function in model.program.functions.items():
         interface = model.interfaces[name]
@@ -52,16 +52,20 @@ def in_float32(model: CoreMLModel) -> CoreMLModel:
             if any(x.dtype == "fp16" for x in (*site.operands, *site.results))
             and can_compute_in(site.operation, "fp32", function.opset)
         }
-        edges = {spec.name: "fp32" for spec in features if _widened(spec) is not spec}
+        edges = {spec.name: "fp32" for spec in features if _is_half(spec) and not keeps_interface}
         functions[name] = retyped(function, Plan(types, edges=edges), model.weights)
         interfaces[name] = replace(
             interface,
-            inputs={n: _widened(spec) for n, spec in interface.inputs.items()},
-            outputs={n: _widened(spec) for n, spec in interface.outputs.items()},
+            inputs=_widened(interface.inputs, edges),
+            outputs=_widened(interface.outputs, edges),
         )
     return replace(model.with_functions(functions), interfaces=interfaces)
 
 
-def _widened(spec: Spec) -> Spec:
-    is_half = spec.dtype == np.float16 and spec.image != "F" and spec.kind == "tensor"
-    return replace(spec, dtype=np.dtype(np.float32)) if is_half else spec
+def _is_half(spec: Spec) -> bool:
+    return spec.dtype == np.float16 and spec.image != "F" and spec.kind == "tensor"
+
+
+def _widened(specs: Mapping[str, Spec], names: Collection[str]) -> dict[str, Spec]:
+    wide = np.dtype(np.float32)
+    return {n: replace(spec, dtype=wide) if n in names else spec for n, spec in specs.items()}

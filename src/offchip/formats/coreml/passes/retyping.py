@@ -15,7 +15,14 @@ import numpy as np
 from offchip.formats.coreml.checks.sites import is_constant
 from offchip.formats.coreml.containers.weights import Weights
 from offchip.formats.coreml.mil.definitions import definition
-from offchip.formats.coreml.mil.editing import Names, cast, constant, literal, without_unused
+from offchip.formats.coreml.mil.editing import (
+    Names,
+    cast,
+    constant,
+    lazy_literal,
+    literal,
+    without_unused,
+)
 from offchip.formats.coreml.mil.program import (
     DTYPES,
     Block,
@@ -27,9 +34,7 @@ from offchip.formats.coreml.mil.program import (
     Type,
     Variable,
 )
-from offchip.formats.coreml.mil.tensors import fixed_shape
 from offchip.formats.coreml.scope import origin
-from offchip.graph.weight import Weight
 from offchip.spec import Array
 
 FLOATS = ("fp16", "fp32")
@@ -271,9 +276,8 @@ class _Retyper:
             with np.errstate(over="ignore"):
                 return self._weights.values(x).astype(DTYPES[kind.dtype])
 
-        if isinstance(x.value, np.ndarray):
-            return Literal(kind, values())
-        return Literal(kind, Weight(values, fixed_shape(kind), DTYPES[dtype]))
+        is_at_hand = isinstance(x.value, np.ndarray)
+        return Literal(kind, values()) if is_at_hand else lazy_literal(values, kind)
 
 
 def _as(variable: Variable, dtype: str, name: str) -> Variable:
