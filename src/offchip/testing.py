@@ -20,13 +20,14 @@ def assert_close(
     rtol: float | None = None,
     atol: float | None = None,
     names: Mapping[str, str] | None = None,
+    limits: Mapping[str, Mapping[str, float]] | None = None,
 ) -> None:
     """Assert that two models, or their outputs, agree. A NaN agrees with nothing.
 
     Args:
         actual: A `Model`; a model's path, which runs as "declared" unless it ends in "@float32"
             or "@fast"; a PyTorch module or exported program; or outputs, as an array, a tuple
-            or dict of arrays, or the path of a .npz or .npy file.
+            or dict of arrays, or the path of a .npz, .npy or .json file.
         expected: Any of the same.
         inputs: By name, if a side has to be run.
         tolerance: The arithmetic whose usual limits apply. By default, the coarsest that
@@ -35,17 +36,20 @@ def assert_close(
         rtol: With `atol`, a limit for each element as in NumPy, in place of the usual limits.
         atol: See `rtol`.
         names: For an input or output of `actual`, its name in `expected` if that is another.
+        limits: An output's own limits, such as {"logits": {"top1": 0.99, "snr": 20}}. Those under
+            the name "" are for all other outputs.
 
     Raises:
-        AssertionError: With each output's figures, and the first op that diverges if both sides
-            are models that share a graph.
+        AssertionError: With each output's figures, and where the sides part if that is found.
         OffchipError: If the sides cannot be run or matched.
     """
     __tracebackhide__ = True  # for pytest
-    from offchip.checks.closeness import tolerance_for
-    from offchip.checks.report import Report
-    from offchip.comparing.comparison import Comparison, arithmetic_among
+    from offchip.checks.closeness import checked_arithmetic
+    from offchip.comparing.comparison import Comparison
+    from offchip.comparing.judge import Judge
+    from offchip.comparing.limits import Limits
     from offchip.comparing.opening import side_of
+    from offchip.comparing.pixels import pixel_notes, with_pixels_chosen
     from offchip.comparing.sides import RecordedSide
 
     sides = side_of(actual, "actual"), side_of(expected, "expected")
@@ -53,15 +57,17 @@ def assert_close(
         raise InputError("assert_close needs `inputs` to run a model on.")
     if not isinstance(inputs, Mapping | None):
         raise InputError(f"`inputs` must be a dict by name, not a {type(inputs).__name__}.")
-    comparison, feed = Comparison(*sides, dict(names or {})), dict(inputs or {})
-    outputs = comparison(feed)
-    arithmetic = tolerance or arithmetic_among(comparison.arithmetic(), *outputs)
-    limits = tolerance_for(arithmetic, snr_db, rtol, atol)
-    report = Report(outputs=comparison.measure(*outputs, limits), tolerance=limits)
+    stated = Limits.of(limits or {}, snr=snr_db, rtol=rtol, atol=atol)
+    feed = dict(inputs or {})
+    comparison = with_pixels_chosen(Comparison(*sides, dict(names or {})), [feed])
+    arithmetic = checked_arithmetic(tolerance) if tolerance else comparison.arithmetic()
+    report = Judge(arithmetic, not tolerance, stated).report(comparison, feed, for_page=False)
     if failed := [output for output in report.outputs if output.fault]:
-        comparison.trace(feed, report)
-        lines = [f"{sides[0].label} is not close to {sides[1].label} ({limits}):"]
+        lines = [f"{sides[0].label} is not close to {sides[1].label} ({report.tolerance}):"]
         lines += [f"  output {output}" for output in failed]
         if first := report.first_divergence:
             lines.append(f"  The first op that diverges is {first.actual.origin}.")
+        if report.first_unmatched:
+            lines.append(f"  {report.first_unmatched}")
+        lines += [f"  {note}" for note in pixel_notes(comparison)]
         raise AssertionError("\n".join(map(printable, lines)))

@@ -62,6 +62,7 @@ def test_a_nan_agrees_with_nothing():
 def test_equal_tokens():
     assert values([[1, 2, 3, 4]], [1.0, 2.0, 3.0, 9.0]) == {"equal": 0.75}
     assert values(["cat", "dog"], ["cat", "cow"], "cosine") == {"equal": 0.5}
+    assert values([0.0, 1.0, 0.0], [1.0, 0.0, 0.0]) == {"top1": 0, "cosine": 0}  # no tokens
 
 
 def test_iou_of_masks_and_of_classes():

@@ -1,12 +1,13 @@
 """How far one result is from another, and how far it may be."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 import numpy as np
 
 from offchip.checks.findings import figure
+from offchip.checks.measures import Score, show_score
 from offchip.errors import InputError, listed
 from offchip.spec import Array, show_shape
 
@@ -15,18 +16,20 @@ Arithmetic = Literal["float32", "float16", "bfloat16"]  # from the finest to the
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Each limit that is set must hold. Integers and labels must be equal unless `atol` is set."""
+    """Each limit that is set must hold. Without `atol` or `least`, integers must be equal."""
 
     snr_db: float | None = None  # the least ratio of the expected values to their errors
     of_peak: float | None = None  # the largest error, as a share of the largest expected value
     rtol: float | None = None  # with `atol`, a limit for each element, as NumPy's
     atol: float | None = None
+    least: dict[str, float] = field(default_factory=dict, hash=False)  # scores, by task measure
 
     def __str__(self) -> str:
         limits = [
             self.snr_db is not None and f"at least {self.snr_db:g} dB",
             self.of_peak is not None and f"no error over {self.of_peak * 100:g}% of the peak",
             self.atol is not None and f"rtol {self.rtol:g}, atol {self.atol:g}",
+            *(f"{name} at least {show_score(name, x)}" for name, x in self.least.items()),
         ]
         return ", ".join(limit for limit in limits if limit)
 
@@ -50,6 +53,7 @@ class Difference:
     max_error: float | None = None
     mean_error: float | None = None
     non_finite: int = 0  # NaNs on either side, and infinities that differ
+    measures: dict[str, Score] = field(default_factory=dict, hash=False)  # only `compare` has them
 
     @property
     def snr(self) -> str:
@@ -69,8 +73,7 @@ def tolerance_for(
     arithmetic: Arithmetic, snr_db: float | None, rtol: float | None, atol: float | None
 ) -> Tolerance:
     """The stated limits, or the arithmetic's usual ones if none is stated."""
-    if arithmetic not in USUAL:
-        raise InputError(f"the tolerance must be one of {listed(USUAL)}, not {arithmetic!r}.")
+    checked_arithmetic(arithmetic)
     if snr_db is not None and math.isnan(snr_db):
         raise InputError("the least SNR must be a number.")
     if rtol is None and atol is None:
@@ -78,6 +81,12 @@ def tolerance_for(
     if not ((rtol or 0) >= 0 and (atol or 0) >= 0):
         raise InputError("rtol and atol must be zero or more.")
     return Tolerance(snr_db, None, rtol or 0.0, atol or 0.0)
+
+
+def checked_arithmetic(arithmetic: Arithmetic) -> Arithmetic:
+    if arithmetic not in USUAL:
+        raise InputError(f"the tolerance must be one of {listed(USUAL)}, not {arithmetic!r}.")
+    return arithmetic
 
 
 def coarsest(*names: str) -> Arithmetic:
@@ -102,7 +111,8 @@ def difference(name: str, actual: Array, expected: Array, tolerance: Tolerance) 
         return replace(found, fault="its shape is {}, not {}".format(*shapes))
     actual, expected = actual.ravel(), expected.ravel()
     if actual.dtype.kind in "USO" or expected.dtype.kind in "USO":
-        return replace(found, fault=_unequal(actual.astype(str), expected.astype(str)))
+        unequal = _unequal(actual.astype(str), expected.astype(str))
+        return replace(found, fault=None if tolerance.least else unequal)
 
     wide = np.complex128 if "c" in (actual.dtype.kind, expected.dtype.kind) else np.float64
     a, e = actual.astype(wide), expected.astype(wide)
@@ -117,7 +127,8 @@ def difference(name: str, actual: Array, expected: Array, tolerance: Tolerance) 
         found = replace(found, snr_db=snr, max_error=largest, mean_error=mean)
     if strange:
         return replace(found, fault=f"{strange:,} of {a.size:,} values are NaN or infinite")
-    if actual.dtype.kind in "iub" and expected.dtype.kind in "iub" and tolerance.atol is None:
+    may_differ = tolerance.atol is not None or tolerance.least
+    if actual.dtype.kind in "iub" and expected.dtype.kind in "iub" and not may_differ:
         return replace(found, fault=_unequal(actual, expected))
     return replace(found, fault=_excess(found, errors, sizes, tolerance))
 

@@ -9,7 +9,7 @@ from offchip.checks.closeness import Difference, Tolerance
 from offchip.checks.steps import Step, Trace
 
 _MARGIN_DB = 6  # for the noise in a sketch's estimate
-_MASK = -1000  # a value below this, on its way to a softmax, is taken for a mask
+MASK = -1000  # a value below this, on its way to a softmax, is taken for a mask
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,7 @@ def culprits(
     failed = [output for output in outputs if output.fault]
     if not failed:
         return []
-    limits = [o.snr_db + _MARGIN_DB for o in failed if o.snr_db is not None and not o.non_finite]
-    limit = max(tolerance.snr_db or -math.inf, min(limits, default=0))
+    limit = least_right_db(failed, tolerance)
     wrong = {pair.actual: pair for pair in pairs if pair.snr_db < limit}
     right = {pair.actual for pair in pairs} - wrong.keys()
     used = {operand for step in actual.steps for operand in step.operands}
@@ -54,12 +53,19 @@ def culprits(
     carrying = carrying or {step for step in actual.steps if step not in used}
     scores: set[Step] = set()  # a mask's size hides their error, which the softmax then shows
     for step in reversed(actual.steps):
-        is_masked = step in scores and step.reading.low < _MASK
+        is_masked = step in scores and step.reading.low < MASK
         if step in carrying and (is_masked or step not in right):
             carrying.update(step.operands)
             if is_masked or step.origin.kind.lower() == "softmax":
                 scores.update(step.operands)
     return [pair for step, pair in wrong.items() if step in carrying] or list(wrong.values())
+
+
+def least_right_db(outputs: Iterable[Difference], tolerance: Tolerance) -> float:
+    """The SNR under which an op's error is large enough to be the cause of a failed output."""
+    failed = (y for y in outputs if y.fault and not y.non_finite)
+    limits = [y.snr_db + _MARGIN_DB for y in failed if y.snr_db is not None]
+    return max(tolerance.snr_db or -math.inf, min(limits, default=0))
 
 
 def _by_key(steps: Iterable[Step]) -> dict[tuple[str, str, int], Step]:

@@ -54,10 +54,7 @@ def choices_alike(actual: Array, expected: Array, axis: int | None = None) -> Sc
         return Score(0.0, 1)
     if not actual.size:
         return None
-    results = _Results(actual, expected.reshape(actual.shape), axis)
-    if results.are_labels:
-        return _equal(results)
-    return _top1(results) or Score.of(np.equal(*results.choices) & results.are_numbers)
+    return _top1(_Results(actual, expected.reshape(actual.shape), axis))
 
 
 def measured(
@@ -69,7 +66,9 @@ def measured(
     if "c" in (actual.dtype.kind, expected.dtype.kind):
         return {}
     results = _Results(actual, expected.reshape(actual.shape), axis)
-    names = {*_usual(results), *wanted} & ({"equal"} if results.are_text else MEASURES.keys())
+    names = {*_usual(results), *wanted} & (
+        {"top1", "equal"} if results.are_text else MEASURES.keys()
+    )
     scores = {name: measure(results) for name, measure in MEASURES.items() if name in names}
     return {name: score for name, score in scores.items() if score}
 
@@ -95,9 +94,15 @@ class _Results:
         """Core ML often holds tokens and classes as floats."""
         if self.are_text:
             return True
-        if self.stated_axis is not None:
+        are_whole = all(np.array_equal(x, np.round(x)) for x in self.floats)
+        return are_whole and self.stated_axis is None and not self._is_certain
+
+    @property
+    def _is_certain(self) -> bool:
+        """Whether it holds probabilities that have all been rounded to 0 or 1."""
+        if self.axis is None or self.expected.dtype.kind != "f":
             return False
-        return all(np.array_equal(x, np.round(x)) for x in self.floats)
+        return bool((np.abs(self.expected).sum(self.axis) == 1).all())
 
     @cached_property
     def floats(self) -> tuple[Array, Array]:
@@ -140,11 +145,18 @@ def _usual(results: _Results) -> list[str]:
         return ["equal", "iou"] if is_map else ["equal"]
     if _is_picture(shape):
         return ["top1", "cosine", "iou"]
-    return ["top1", "top5", "cosine"] if results.actual.size > 1 else []
+    if results.axis is not None:
+        return ["top1", "top5", "cosine"]
+    are_probabilities = ((results.expected >= 0) & (results.expected <= 1)).all()
+    return ["top1"] if are_probabilities else []
 
 
-def _top1(results: _Results) -> Score | None:
-    return None if results.axis is None else Score.of(_have_same_best(*results.rows(results.axis)))
+def _top1(results: _Results) -> Score:
+    if results.are_labels:
+        return _equal(results)
+    if results.axis is None:
+        return Score.of(np.equal(*results.choices) & results.are_numbers)
+    return Score.of(_have_same_best(*results.rows(results.axis)))
 
 
 def _have_same_best(actual: Array, expected: Array) -> Array:
@@ -154,7 +166,7 @@ def _have_same_best(actual: Array, expected: Array) -> Array:
 
 
 def _top5(results: _Results) -> Score | None:
-    if results.axis is None or results.actual.shape[results.axis] <= _TOP:
+    if results.are_labels or results.axis is None or results.actual.shape[results.axis] <= _TOP:
         return None
     actual, expected = results.rows(results.axis)
     of_best = actual[np.arange(len(actual)), expected.argmax(axis=1)]
@@ -169,7 +181,8 @@ def _cosine(results: _Results) -> Score:
     if results.axis is not None and (results.stated_axis is not None or not _is_picture(shape)):
         actual, expected = results.rows(results.axis)
     else:
-        actual, expected = (x.reshape(shape[0] if shape[2:] else 1, -1) for x in results.floats)
+        items = shape[0] if _is_picture(shape) else 1
+        actual, expected = (x.reshape(items, -1) for x in results.floats)
     are_same = (actual == expected).all(axis=1)
     masked = np.isinf(expected) & (actual == expected)
     actual, expected = np.where(masked, 0, actual), np.where(masked, 0, expected)

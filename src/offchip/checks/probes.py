@@ -34,6 +34,22 @@ class Reading:
     sketch: Array
     whole: bool  # whether the sketch is the tensor itself
 
+    @classmethod
+    def of(cls, values: Array) -> "Reading":
+        """What a probe would read, for a tensor that is not of a graph."""
+        flat = values.ravel()
+        nans, infinities = (int(np.count_nonzero(f(flat))) for f in (np.isnan, np.isinf))
+        if nans or infinities:
+            flat = np.where(np.isfinite(flat), flat, 0)
+        low, high = (float(flat.min()), float(flat.max())) if flat.size else (0.0, 0.0)
+        if flat.size <= _KEPT_WHOLE:
+            return cls(low, high, nans, infinities, flat.copy(), whole=True)
+        rows = np.pad(flat.clip(-_SUMMABLE, _SUMMABLE), (0, -flat.size % _WIDTH)).reshape(
+            -1, _WIDTH
+        )
+        weights = _WEIGHTS[:, np.arange(len(rows)) % _PERIOD].astype(np.float32)
+        return cls(low, high, nans, infinities, (weights @ rows).ravel(), whole=False)
+
     @property
     def peak(self) -> float:
         return max(-self.low, self.high, 0)

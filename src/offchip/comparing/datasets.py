@@ -1,21 +1,28 @@
 """A comparison on each sample of a data set, and what the samples add up to."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from offchip.checks.closeness import Difference
+from offchip.checks.measures import MEASURES, Score, pooled
 from offchip.checks.report import Report
 from offchip.comparing.comparison import Comparison, with_recordings
 from offchip.comparing.judge import Judge
 from offchip.comparing.outputs import Outputs
 from offchip.comparing.sides import RecordedSide, Side, TorchFile, TorchSide
+from offchip.errors import OffchipError
 from offchip.jobs.datasets.folders import DataSet
 from offchip.jobs.datasets.job import Job, Outcome, job_name
 from offchip.jobs.datasets.journal import Journal, stamps
 from offchip.jobs.listener import say_nothing
 from offchip.jobs.reading.reader import Read
+from offchip.jobs.reading.steps import Feed, Steps
 from offchip.loading import cache
+
+_FEW = 5
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,8 @@ class DataSetComparison:
             side.load()  # a fault in its script is not one of each sample
         models, labels = [side.model for side in comparison.models], [s.label for s in sides]
         files = stamps(filter(None, map(_own_file, sides)))
-        name = job_name(self.data, models, labels, files, comparison.names, self.judge, settings)
+        choices = comparison.names, comparison.module_scales, self.judge
+        name = job_name(self.data, models, labels, files, choices, settings)
         journal = Journal(cache.folder() / f"{name}.journal", name)
         # A script's weights and imports may change unseen, so its results do not outlast the job.
         lasting = not modules
@@ -56,20 +64,21 @@ class DataSetComparison:
 
     def totals(self, outcome: Outcome, for_page: bool) -> Totals:
         samples = {
-            name: [Difference(**output | {"shape": tuple(output["shape"])}) for output in outputs]
-            for name, outputs in sorted(outcome.results.items())
+            name: list(map(_restored, outputs)) for name, outputs in sorted(outcome.results.items())
         }
         worst: dict[str, tuple[str, Difference]] = {}
         for name, outputs in samples.items():
             for output in outputs:
                 if output.name not in worst or output.rank < worst[output.name][1].rank:
                     worst[output.name] = name, output
-        report, traced = Report(tolerance=self.judge.limits()), None
+        report, traced = self.judge.empty_report(self.judge.arithmetic), None
         if worst:
             traced, _ = min(worst.values(), key=lambda pair: pair[1].rank)
             work = self.read(self.data.arguments(traced), say_nothing)
             report = self.judge.report(with_recordings(self.comparison, traced), work, for_page)
-        report = replace(report, outputs=[output for _, output in worst.values()])
+            every = [output for outputs in samples.values() for output in outputs]
+            pooled_outputs = [_with_pooled_scores(output, every) for _, output in worst.values()]
+            report.outputs = self.judge.limits.held(pooled_outputs)
         return Totals(outcome, samples, report, [name for name, _ in worst.values()], traced)
 
     def _measure(self, sample: str, outputs: tuple[Outputs, Outputs]) -> list[dict[str, Any]]:
@@ -78,11 +87,31 @@ class DataSetComparison:
             side.arrays if isinstance(side, RecordedSide) else found
             for side, found in zip(own.sides, outputs, strict=True)
         )
-        return list(map(asdict, own.measure(actual, expected, self.judge.limits(actual, expected))))
+        arithmetic = self.judge.arithmetic_for(actual, expected)
+        return list(map(asdict, self.judge.measure(own.paired(actual, expected), arithmetic)))
 
     def _recordings(self, sample: str) -> list[Path]:
         recorded = (side for side in self.comparison.sides if isinstance(side, RecordedSide))
         return [side.file_for(sample) for side in recorded if side.folder]
+
+
+def first_samples(data: DataSet, read: Read) -> Iterator[Feed | Steps]:
+    """A few that can be read. The job itself reports those that cannot."""
+    for name in data.samples[:_FEW]:
+        with suppress(OffchipError):
+            yield read(data.arguments(name), say_nothing)
+
+
+def _restored(output: dict[str, Any]) -> Difference:
+    """From the journal."""
+    scores = {name: Score(**score) for name, score in output["measures"].items()}
+    return replace(Difference(**output), shape=tuple(output["shape"]), measures=scores)
+
+
+def _with_pooled_scores(output: Difference, every: Sequence[Difference]) -> Difference:
+    own = [y.measures for y in every if y.name == output.name]
+    scores = {name: pooled(measures.get(name) for measures in own) for name in MEASURES}
+    return replace(output, measures={name: score for name, score in scores.items() if score})
 
 
 def _own_file(side: Side) -> Path | None:

@@ -1,11 +1,14 @@
 """Holds a comparison's outputs to the limits that the user chose."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from offchip.checks.closeness import Arithmetic, Tolerance, tolerance_for
+from offchip.checks.closeness import Arithmetic, Difference, coarsest
 from offchip.checks.report import Report
-from offchip.comparing.comparison import Comparison, arithmetic_among
+from offchip.comparing.comparison import Comparison
+from offchip.comparing.limits import Limits
 from offchip.comparing.outputs import Outputs
+from offchip.comparing.pairing import OutputPair
 from offchip.formats.table import format_of
 from offchip.jobs.reading.steps import Feed, Steps
 
@@ -14,20 +17,29 @@ from offchip.jobs.reading.steps import Feed, Steps
 class Judge:
     arithmetic: Arithmetic
     follows_outputs: bool  # whether outputs of a coarser type loosen the usual limits
-    snr: float | None
-    rtol: float | None
-    atol: float | None
+    limits: Limits
 
-    def limits(self, *outputs: Outputs) -> Tolerance:
-        arithmetic = arithmetic_among(self.arithmetic, *(outputs if self.follows_outputs else ()))
-        return tolerance_for(arithmetic, self.snr, self.rtol, self.atol)
+    def arithmetic_for(self, *sides: Outputs) -> Arithmetic:
+        types = (y.dtype.name for outputs in sides for y in outputs.values())
+        return coarsest(self.arithmetic, *(types if self.follows_outputs else ()))
+
+    def measure(self, pairs: Sequence[OutputPair], arithmetic: Arithmetic) -> list[Difference]:
+        return [self.limits.measure(y.name, y.actual, y.expected, arithmetic) for y in pairs]
+
+    def empty_report(self, arithmetic: Arithmetic) -> Report:
+        own = self.limits.own_tolerances(arithmetic)
+        return Report(tolerance=self.limits.tolerance(arithmetic), own_tolerances=own)
 
     def report(self, comparison: Comparison, work: Feed | Steps, for_page: bool) -> Report:
         outputs = comparison(work)
-        limits = self.limits(*outputs)
-        report = Report(outputs=comparison.measure(*outputs, limits), tolerance=limits)
-        if (for_page or any(y.fault for y in report.outputs)) and not isinstance(work, Steps):
-            comparison.trace(work, report)
+        arithmetic, pairs = self.arithmetic_for(*outputs), comparison.paired(*outputs)
+        report = self.empty_report(arithmetic)
+        report.outputs = self.limits.held(self.measure(pairs, arithmetic))
+        failed = [pair for pair, y in zip(pairs, report.outputs, strict=True) if y.fault]
+        if (for_page or failed) and comparison.models and not isinstance(work, Steps):
+            from offchip.comparing.tracing import find_cause
+
+            find_cause(comparison, work, failed, report)
         if for_page and comparison.models:
             lead = comparison.models[0].model
             format_of(lead.files.path).add_overview(lead.options.function, report)

@@ -7,9 +7,18 @@ from typing import Any, get_args
 
 from offchip.comparing import pytorch
 from offchip.comparing.outputs import as_outputs
-from offchip.comparing.sides import ModelSide, RecordedSide, Side, TorchFile, TorchSide, recording
+from offchip.comparing.sides import (
+    JSON_SUFFIXES,
+    RECORDING_SUFFIXES,
+    ModelSide,
+    RecordedSide,
+    Side,
+    TorchFile,
+    TorchSide,
+    recording,
+)
 from offchip.errors import InputError, OffchipError
-from offchip.formats.table import find, format_of
+from offchip.formats.table import find, format_of, recognised
 from offchip.model import Model, behind, load
 from offchip.spec import Precision
 
@@ -53,9 +62,9 @@ def _open_side(
     if script.endswith(".py"):
         return TorchSide(argument, TorchFile(script, name))
     path = Path(argument)
+    if _is_recording(path):
+        return recording(path)
     match path.suffix.lower():
-        case ".npz" | ".npy" | ".safetensors":
-            return recording(path)
         case ".pt2" if trusted:
             return TorchSide(argument, TorchFile(argument))
         case ".pt2":
@@ -94,4 +103,12 @@ def _holds_recordings(path: Path) -> bool:
     if not path.is_dir():
         return False
     files = [file for file in path.rglob("*") if file.is_file() and not file.name.startswith(".")]
-    return bool(files) and all(file.suffix in (".npz", ".npy") for file in files)
+    return bool(files) and all(map(_is_recording, files))
+
+
+def _is_recording(path: Path) -> bool:
+    """A Ryzen AI meta is JSON too."""
+    suffix = path.suffix.lower()
+    if suffix in JSON_SUFFIXES:
+        return path.is_file() and recognised(path) is None
+    return suffix in RECORDING_SUFFIXES

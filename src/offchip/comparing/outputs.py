@@ -9,6 +9,7 @@ import numpy as np
 
 from offchip.errors import InputError
 from offchip.media.content import read_file
+from offchip.media.json_arrays import read_json_record
 from offchip.media.npy import SavedArray
 from offchip.spec import Array
 
@@ -20,13 +21,13 @@ def read_outputs(path: Path) -> Outputs:
         if not isinstance(item, SavedArray | np.ndarray):
             raise InputError(
                 f"{path} holds no arrays.",
-                remedy="Record outputs with numpy.save or numpy.savez.",
+                remedy="Record outputs with numpy.save or numpy.savez, or as JSON.",
                 file=path,
             )
         return item.read() if isinstance(item, SavedArray) else item
 
-    content = read_file(str(path))
-    if not isinstance(content, Mapping):
+    content = read_file(str(path), read_json_record)
+    if not (isinstance(content, Mapping) and content):
         return as_outputs(array(content))
     arrays = {name: array(read()) for name, read in content.items()}
     is_unnamed = list(arrays) == [f"arr_{i}" for i in range(len(arrays))]  # savez's own names
@@ -35,10 +36,15 @@ def read_outputs(path: Path) -> Outputs:
 
 def as_outputs(values: Any) -> Outputs:
     """From one array, or from dicts, dataclasses and tuples of them, nested to any depth."""
+    return {key: _array(y) for key, y in leaves(values).items()}
+
+
+def leaves(values: Any) -> dict[str | int, Any]:
+    """As `as_outputs`, but with each array as the program gave it."""
     if isinstance(values, Mapping) or _is_record(values):
         parts = _parts(values).items()
-        return {path: _array(y) for name, part in parts for path, y in _leaves(part, str(name))}
-    return dict(enumerate(_array(y) for _, y in _leaves(values, "")))
+        return {path: y for name, part in parts for path, y in _leaves(part, str(name))}
+    return dict(enumerate(y for _, y in _leaves(values, "")))
 
 
 def _leaves(values: Any, path: str) -> list[tuple[str, Any]]:

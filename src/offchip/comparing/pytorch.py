@@ -3,8 +3,14 @@
 import inspect
 import runpy
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import (
+    AbstractContextManager,
+    contextmanager,
+    nullcontext,
+    redirect_stdout,
+    suppress,
+)
 from pathlib import Path
 from typing import Any
 
@@ -47,12 +53,20 @@ def from_archive(file: Path) -> Any:
         raise ModelError(f"torch.export.load cannot read {file}: {error}", file=file) from error
 
 
-def call(module: Any, inputs: Mapping[str, Any], label: str) -> Any:
-    """Inputs go by name if `forward` has those names, and else in order."""
+def call(
+    module: Any,
+    inputs: Mapping[str, Any],
+    label: str,
+    watching: Callable[[Iterable[Any]], AbstractContextManager[object]] = nullcontext,
+) -> Any:
+    """Inputs go by name if `forward` has those names, and else in order.
+
+    The call is made within `watching`, which is given the input tensors.
+    """
     torch = _torch()
     floats = _float_type(torch, module)
     tensors = {name: _tensor(torch, value, floats) for name, value in inputs.items()}
-    with _blaming(f"{label} failed on these inputs"), torch.no_grad():
+    with _blaming(f"{label} failed on these inputs"), torch.no_grad(), watching(tensors.values()):
         if isinstance(module, torch.export.ExportedProgram):
             return _call_exported(module, tensors)
         with _evaluating(torch, module):

@@ -16,6 +16,9 @@ from offchip.jobs.reading.steps import Feed, Steps
 from offchip.jobs.running import Runner
 from offchip.loading.loaded import LoadedModel
 
+JSON_SUFFIXES = (".json", ".jsonl")
+RECORDING_SUFFIXES = (".npy", ".npz", ".safetensors", *JSON_SUFFIXES)
+
 
 @dataclass(frozen=True)
 class ModelSide:
@@ -73,18 +76,19 @@ class RecordedSide:
     label: str
     arrays: Outputs = field(default_factory=dict)
     folder: str | None = None
+    is_json: bool = False
 
     def outputs(self, work: Feed | Steps) -> Outputs:
         return self.arrays
 
     def file_for(self, sample: str) -> Path:
         assert self.folder is not None
-        single = Path(self.folder, f"{sample}.npy")
-        return single if single.is_file() else Path(self.folder, f"{sample}.npz")
+        files = [Path(self.folder, sample + suffix) for suffix in RECORDING_SUFFIXES]
+        return next((file for file in files if file.is_file()), Path(self.folder, f"{sample}.npz"))
 
 
 Side = ModelSide | TorchSide | RecordedSide
 
 
 def recording(path: Path) -> RecordedSide:
-    return RecordedSide(str(path), read_outputs(path))
+    return RecordedSide(str(path), read_outputs(path), is_json=path.suffix.lower() in JSON_SUFFIXES)

@@ -23,9 +23,13 @@ def find(name: StrPath) -> Path:
 
 def format_of(path: Path) -> Format:
     """`path` comes from `find`."""
+    return recognised(path) or _BY_SUFFIX.get(path.suffix.lower(), CoreML)(path)
+
+
+def recognised(path: Path) -> Format | None:
+    """The format that the content shows, whatever the name."""
     clues = Clues.of(path)
-    found = next(filter(None, (kind.sniff(clues) for kind in FORMATS)), None)
-    return found or _BY_SUFFIX.get(path.suffix.lower(), CoreML)(path)
+    return next(filter(None, (kind.sniff(clues) for kind in FORMATS)), None)
 
 
 def _rank(file: Path) -> int | None:

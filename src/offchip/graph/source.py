@@ -7,6 +7,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from offchip.base.origin import Origin
 from offchip.errors import InputError, brief, did_you_mean, listed
 from offchip.graph.builder import Builder
 from offchip.graph.intermediates import Intermediates
@@ -55,6 +56,10 @@ class Source(ABC):
             )
         extra = {name: known.spec(name) for name in new}
         self.interface = replace(self.interface, outputs=outputs | extra)
+
+    def scales_pixels(self, op: Origin) -> bool:
+        """Whether the op applies an image's scale or bias, which the original model was spared."""
+        return False
 
     def take_as_inputs(self, names: Collection[str]) -> None:
         """Make these of the interface's overridable weights its last inputs. `lower` follows it."""

@@ -21,6 +21,7 @@ Item = Array | SavedArray | Numbers | Picture | Sound
 # Items by name. Each is read when it is called for, so one that is not used may hold anything.
 Archive = Mapping[str, Callable[[], Item]]
 Content = Item | Archive | Table
+_TextReader = Callable[[str, str], Content]  # from the text, and what to call the file
 
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
@@ -28,7 +29,7 @@ _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _TEXT_HEADER = re.compile(rb"P[1-6f]\s+(#|\d+\s+\d+\s)|NIST_1A|PVF1|MATLAB 5")
 
 
-def read_file(name: str) -> Content:
+def read_file(name: str, json_reader: _TextReader = read_json) -> Content:
     file = input_file(name)
     with file.open() as opened:
         head, size = opened.read(HEAD_BYTES), opened.seek(0, os.SEEK_END)
@@ -44,7 +45,11 @@ def read_file(name: str) -> Content:
         raise InputError(
             f"{name} is a pickle, which is not safe to load.", remedy="Use numpy.save.", file=name
         )
-    content = _read_text(file, size) if _is_text(head) else read_picture(file) or read_sound(file)
+    content: Content | None
+    if _is_text(head):
+        content = _read_text(file, size, json_reader)
+    else:
+        content = read_picture(file) or read_sound(file)
     if content is None:
         raise InputError(
             f"{name} is not a .npy, .npz or .safetensors file, numbers as JSON or CSV, an image"
@@ -68,7 +73,7 @@ def _is_text(head: bytes) -> bool:
     return not (_TEXT_HEADER.match(head) or _CONTROL_CHARACTER.search(decoded(head)))
 
 
-def _read_text(file: InputFile, size: int) -> Content | None:
+def _read_text(file: InputFile, size: int, json_reader: _TextReader) -> Content | None:
     if size > limits.TEXT_BYTES:
         raise InputError(
             f"{file.label} has over {limits.TEXT_BYTES >> 20} MiB of text, the limit.",
@@ -77,5 +82,5 @@ def _read_text(file: InputFile, size: int) -> Content | None:
         )
     with file.open() as opened:
         text = decoded(opened.read())
-    read = read_json if text.lstrip().startswith(("[", "{")) else read_table
+    read = json_reader if text.lstrip().startswith(("[", "{")) else read_table
     return read(text, file.label)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from offchip.base.origin import Origin
 from offchip.checks.probes import Probes
 from offchip.checks.steps import Probed
 from offchip.formats.coreml.checks.tracer import Tracer
@@ -74,6 +75,11 @@ class CoreMLSource(Source):
     ) -> Probed:
         tracer = Tracer(probes)
         return Probed(self.lower(precision, shapes, tracer), tracer.steps, tracer.strays)
+
+    def scales_pixels(self, op: Origin) -> bool:
+        """coremltools marks their names. A legacy network has them before its layers."""
+        is_named = "__scaled__" in op.name or "__biased__" in op.name
+        return is_named or op.kind in ("preprocessing", "input")
 
     def element_types(self) -> set[str]:
         types = {y.type for op in operations(self.function.body) for y in op.outputs}
