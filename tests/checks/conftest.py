@@ -11,6 +11,7 @@ from offchip.cli import main
 def command(capsys, tmp_path, monkeypatch):
     """Runs `offchip` in this process, and returns its status, stdout and stderr."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("offchip.cli.stages.PATIENCE_SECONDS", 3600)  # or a slow machine would log
     return lambda *arguments: (main([str(a) for a in arguments]), *capsys.readouterr())
 
 

@@ -66,6 +66,7 @@ def drifting(drift: Drift, where: str) -> Iterator[Finding]:
             f"{show_snr(after)} in the last quarter of {len(drift.energies[name]):,} steps.",
             where,
             "Keep the state, and the ops that update it, in float32, or reset it now and then.",
+            extent=-after,
         )
 
 

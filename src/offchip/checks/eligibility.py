@@ -14,6 +14,7 @@ class Verdict(NamedTuple):
     status: Status
     reason: str = ""
     remedy: str | None = None
+    size: int = 0  # the one that is too large, if any is
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from offchip.base.origin import Origin
 from offchip.checks.closeness import Difference
 from offchip.checks.divergence import Pair
-from offchip.checks.findings import Finding, figure
+from offchip.checks.findings import Finding, Severity, figure
 from offchip.checks.steps import Step, Trace
 
 _SPOILT_DB = 20
@@ -20,32 +22,47 @@ def overflows(pairs: Sequence[Pair], culprits: Sequence[Pair]) -> Iterator[Findi
     for pair in reversed(pairs):  # an infinity may end as a finite value that is wrong, such as 0
         spoilt = pair.actual in harmful if pair.actual in broken else pair.snr_db < _SPOILT_DB
         harmful.update(broken.intersection(pair.actual.operands) if spoilt else ())
+    too_large = {step for step, twin in twins.items() if twin.reading.peak > _largest(step)}
     downstream: set[Step] = set()  # of a harmful overflow, where anything may happen
     for step, twin in twins.items():
-        if downstream.intersection(step.operands):
+        is_downstream = bool(downstream.intersection(step.operands))
+        breaks_first = step in broken and not broken.intersection(step.operands)
+        if is_downstream:
             downstream.add(step)
-        if step not in broken:
-            continue
-        limit = LARGEST.get(str(step.dtype), math.inf)
-        too_large = twin.reading.peak > limit
-        inherited = broken.intersection(step.operands)
-        if inherited or (step in downstream and not too_large):
-            continue
-        is_error = step in harmful or step in downstream
-        if is_error:
-            downstream.add(step)
-        count = f"{step.reading.non_finite:,} of its values"
+            # Only the float32 run can tell whether it would overflow with sound operands.
+            if step in too_large and not too_large.intersection(step.operands):
+                yield _overflow(step, twin, "error", is_hidden=not breaks_first)
+        elif breaks_first:
+            if step in harmful:
+                downstream.add(step)
+            yield _overflow(step, twin, "error" if step in harmful else "warning")
+
+
+def _largest(step: Step) -> float:
+    return LARGEST.get(str(step.dtype), math.inf)
+
+
+def _overflow(step: Step, twin: Step, severity: Severity, *, is_hidden: bool = False) -> Finding:
+    peak, count = twin.reading.peak, f"{step.reading.non_finite:,} of its values"
+    is_too_large = peak > _largest(step)
+    reach = f"It reaches {figure(peak)}, and {step.dtype} ends at {figure(_largest(step))}"
+    if is_hidden:
+        message = f"{reach}. An earlier overflow hides this one."
+    elif is_too_large:
+        message = f"{reach}, so {count} become infinite."
+    else:
         message = (
-            f"It reaches {figure(twin.reading.peak)}, and {step.dtype} ends at "
-            f"{figure(limit)}, so {count} become infinite."
-            if too_large
-            else f"Its operands, once rounded, make {count} NaN or infinite. In float32 they are "
+            f"Its operands, once rounded, make {count} NaN or infinite. In float32 they are "
             "finite. A divisor may have been rounded to zero."
         )
-        if not is_error:
-            message += " The ops after it come out right all the same, on these inputs."
-        remedy = f"Scale the values into range, or {_in_float32(step)}"
-        yield step.finding("overflow", "error" if is_error else "warning", message, remedy)
+    if severity == "warning":
+        message += " The ops after it come out right all the same, on these inputs."
+    if step.origin.kind == "input":
+        remedy = "Scale the input into range, or convert with float32 for it."
+    else:
+        remedy = _repair(step, "scale the values into range, or keep some ops in float32")
+    finding = step.finding("overflow", severity, message, remedy, peak)
+    return replace(finding, topic=f"too large for {step.dtype}") if is_too_large else finding
 
 
 def not_a_number(wide: Trace) -> Iterator[Finding]:
@@ -60,32 +77,58 @@ def not_a_number(wide: Trace) -> Iterator[Finding]:
             carrying.update(sources := [x for x in step.operands if x.reading.nans])
             roots += [] if sources else [step]
     for step in reversed(roots):
-        count = f"{step.reading.nans:,} of its values are NaN"
+        nans = step.reading.nans
+        count = f"{nans:,} of its values are NaN"
         if step.origin.kind == "input":
-            yield step.finding("not-a-number", "error", f"{count}.", "Correct the input.")
+            yield step.finding("not-a-number", "error", f"{count}.", "Correct the input.", nans)
             continue
         yield step.finding(
             "not-a-number",
             "error",
             f"{count}, even with float32 arithmetic.",
             "Look for an infinite operand, 0 / 0, or the root or logarithm of a negative number.",
+            nans,
         )
 
 
-def precision_loss(culprits: Sequence[Pair], outputs: Sequence[Difference]) -> Iterator[Finding]:
-    """For outputs that are out of tolerance, with no error to explain it."""
-    failed = next((output for output in outputs if output.fault), None)
-    if failed and culprits:
+def unexplained(
+    outputs: Sequence[Difference], declared: Trace, errors: Sequence[Finding]
+) -> Iterator[Difference]:
+    """The outputs that are out of tolerance, though no op with an error leads to them."""
+    faulty = {finding.op for finding in errors}
+    spoilt: set[Step] = set()
+    for step in declared.steps:
+        is_faulty = step.origin in faulty or _first_result(step) in faulty
+        if is_faulty or spoilt.intersection(step.operands):
+            spoilt.add(step)
+    # A state's new value has the name of its old one, which is an input.
+    steps = {step.origin.name: step for step in declared.steps if step.origin.kind != "input"}
+    for output in outputs:
+        is_explained = steps[output.name] in spoilt if output.name in steps else bool(spoilt)
+        if output.fault and not is_explained:
+            yield output
+
+
+def precision_loss(output: Difference, culprits: Sequence[Pair]) -> Iterator[Finding]:
+    if culprits:
+        step, snr_db = culprits[0].actual, culprits[0].snr_db
         message = (
-            f"Rounding makes output {failed.name!r} differ from float32's: {failed.fault}. "
-            f"The error starts to show here, at {culprits[0].snr_db:.0f} dB."
+            f"Rounding makes output {output.name!r} differ from float32's: {output.fault}. "
+            f"The error starts to show here, at {snr_db:.0f} dB."
         )
-        step = culprits[0].actual
-        yield step.finding(
-            "precision-loss", "warning", message, f"If it matters, {_in_float32(step)}"
-        )
+        remedy = _repair(step, "keep some ops in float32")
+        worst = snr_db if output.snr_db is None else output.snr_db
+        finding = step.finding("precision-loss", "warning", message, remedy, -worst)
+        yield replace(finding, topic="rounding")
 
 
-def _in_float32(step: Step) -> str:
-    search = " --suggest-fp32 finds which." if step.operation else ""  # only for Core ML
-    return f"keep some ops in float32.{search}"
+def _first_result(step: Step) -> Origin:
+    """A finding that needed no inputs names an op by this, whichever result it is about."""
+    results = step.operation.outputs if step.operation else ()
+    return step.origin._replace(name=results[0].name) if results else step.origin
+
+
+def _repair(step: Step, by_hand: str) -> str:
+    if step.operation:  # only for Core ML
+        return f"Run `offchip fix` with these inputs. Or {by_hand}: --suggest-fp32 finds which."
+    return f"{by_hand.capitalize()}."

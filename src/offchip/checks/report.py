@@ -14,6 +14,7 @@ from offchip.checks.findings import Finding
 if TYPE_CHECKING:
     from offchip.checks.divergence import Pair
     from offchip.checks.drift import Drift
+    from offchip.checks.wiring import Wiring
 
 
 class Lifetime(NamedTuple):
@@ -106,6 +107,9 @@ class Report:
     suggestion: Suggestion | None = None
     drift: Drift | None = None
     buffers: list[BufferMap] = field(default_factory=list)
+    wiring: Wiring | None = None  # only for a page
+    samples: int = 0  # in a folder of them
+    traced_sample: str | None = None  # the worst of those, which the figures are from
 
     @property
     def has_errors(self) -> bool:

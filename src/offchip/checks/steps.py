@@ -32,8 +32,10 @@ class Step:
     def operands(self) -> Iterator[Step]:
         return (step for group in self.arguments.values() for step in group)
 
-    def finding(self, code: Code, severity: Severity, message: str, remedy: str) -> Finding:
-        return Finding(code, severity, message, self.where, remedy, self.origin)
+    def finding(
+        self, code: Code, severity: Severity, message: str, remedy: str, extent: float = 0
+    ) -> Finding:
+        return Finding(code, severity, message, self.where, remedy, self.origin, extent)
 
 
 class Probed(NamedTuple):

@@ -1,15 +1,18 @@
 """Runs a model with a probe on the result of every op. A loop or a branch is one op."""
 
-from collections.abc import Collection, Mapping
-from typing import Protocol, runtime_checkable
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import onnx_ir as ir
 
 from offchip.base.origin import Origin
-from offchip.checks.literal import Feed, named_results, run_literally, shapes_of
-from offchip.checks.probes import Probes
+from offchip.checks.literal import Feed, literal_engine, named_results, shapes_of
+from offchip.checks.probes import Probes, Reading
 from offchip.checks.steps import Probed, Step, Trace
+from offchip.engines.base import Engine
 from offchip.graph.builder import Builder, origin_of
 from offchip.graph.source import Source
 from offchip.graph.value import Value
@@ -27,25 +30,74 @@ class ProbesItself(Protocol):
     ) -> Probed: ...
 
 
+class _Loaded(NamedTuple):
+    shapes: Mapping[str, tuple[int, ...]]
+    engine: Engine
+    probes: Probes
+    steps: list[Step]
+    strays: list[Step]
+
+
 def trace(source: Source, precision: Precision, feed: Feed) -> Trace:
-    """The model runs once, or twice if any value is not finite."""
-    found = _trace(source, precision, feed, careful=())
-    unclear = {step.probe for step in found.steps if not np.isfinite(step.reading.sketch).all()}
-    return _trace(source, precision, feed, unclear) if unclear else found
+    return ProbedModel(source, precision).trace(feed)
 
 
-def _trace(source: Source, precision: Precision, feed: Feed, careful: Collection[int]) -> Trace:
-    probes = Probes(careful)
-    if isinstance(source, ProbesItself):
-        model, steps, strays = source.lower_probed(precision, shapes_of(feed), probes)
-    else:
-        model = source.lower(precision, shapes_of(feed))
-        steps, strays = _probe_by_origin(model, probes), []
-    results = run_literally(model, feed)
-    readings = probes.readings(results)
-    for step in (*steps, *strays):
-        step.reading = readings[step.probe]
-    return Trace(steps, named_results(source.interface, results[len(probes) :]), strays)
+class ProbedModel:
+    """With `reuse`, it stays loaded for the next feed of the same shapes, until it is closed."""
+
+    def __init__(self, source: Source, precision: Precision, *, reuse: bool = False) -> None:
+        self._source, self._precision, self._reuse = source, precision, reuse
+        self._careful: set[int] = set()
+        self._loaded: _Loaded | None = None
+        self._engines = ExitStack()
+
+    def trace(self, feed: Feed) -> Trace:
+        """The model runs once, or twice if a value is not finite where none was before."""
+        found = self._run(feed)
+        unclear = {s.probe for s in found.steps if not np.isfinite(s.reading.sketch).all()}
+        if unclear <= self._careful:
+            return found
+        self.close()
+        self._careful |= unclear
+        return self._run(feed)
+
+    def close(self) -> None:
+        self._loaded = None
+        self._engines.close()
+
+    def _run(self, feed: Feed) -> Trace:
+        try:
+            _, engine, probes, steps, strays = self._load(shapes_of(feed))
+            results = engine.run(list(feed.values()))
+        finally:
+            if not self._reuse:
+                self.close()
+        readings = probes.readings(results)
+        outputs = named_results(self._source.interface, results[len(probes) :])
+        return Trace(_with_readings(steps, readings), outputs, _with_readings(strays, readings))
+
+    def _load(self, shapes: Mapping[str, tuple[int, ...]]) -> _Loaded:
+        if self._loaded is None or self._loaded.shapes != shapes:
+            self.close()
+            probes = Probes(self._careful)
+            if isinstance(self._source, ProbesItself):
+                model, steps, strays = self._source.lower_probed(self._precision, shapes, probes)
+            else:
+                model = self._source.lower(self._precision, shapes)
+                steps, strays = _probe_by_origin(model, probes), []
+            engine = self._engines.enter_context(literal_engine(model))
+            self._loaded = _Loaded(shapes, engine, probes, steps, strays)
+        return self._loaded
+
+
+def _with_readings(steps: Iterable[Step], readings: Sequence[Reading]) -> list[Step]:
+    """Copies, so that the next run leaves this one as it is."""
+    copies: dict[Step, Step] = {}
+    for step in steps:
+        arguments = {role: [copies[x] for x in group] for role, group in step.arguments.items()}
+        copies[step] = replace(step, arguments=arguments)
+        copies[step].reading = readings[step.probe]
+    return list(copies.values())
 
 
 def _probe_by_origin(model: ir.Model, probes: Probes) -> list[Step]:

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -12,11 +13,11 @@ from offchip.checks.findings import CODES
 from offchip.checks.report import Report
 from offchip.cli import console, options, reports
 from offchip.cli.inputs import Feedback, Overlap, Streamed, parse_streaming
+from offchip.cli.stages import SlowStages
 from offchip.errors import InputError, ModelError, did_you_mean
 from offchip.formats.base import CheckRequest
 from offchip.formats.table import find, format_of
 from offchip.jobs.checking import TracedInputs
-from offchip.jobs.datasets.folders import data_set
 from offchip.loading.options import Options
 from offchip.locate.layout import BUNDLE_SUFFIXES
 
@@ -57,6 +58,7 @@ def check(
     \b
     offchip check model.mlpackage --target ios17
     offchip check model.mlpackage -i inputs.npz --suggest-fp32
+    offchip check model.mlpackage -i samples/
     offchip check codec.mlmodelc -i latents.npy --stream --html report.html
     """
     streaming = parse_streaming(streamed, feedback, overlap)
@@ -65,20 +67,16 @@ def check(
             raise InputError(
                 f"{flag} needs inputs to run the model on.", remedy="Give them with -i."
             )
-    if data_set(inputs or ()):
-        raise InputError(
-            "check takes one sample.", remedy="`offchip compare` finds the worst in a folder."
-        )
     codes = _parse_codes(ignored or ())
     page = None if html is None else writable_path(html)
     found, report = _located(path), Report()
     loading = Options(function, random_weights=random_weights)
     stated_shapes = partial(options.parse_shapes, shapes)
     traced = TracedInputs(found, loading, inputs or (), stated_shapes, streaming, console)
-    trials = count(1)
+    trials, stages = count(1), SlowStages()
 
     def tried(size: int) -> None:
-        console.status(f"trial {next(trials)}: {counted(size, 'op')} in float32")
+        stages.begin(f"Trial {next(trials)}: {counted(size, 'op')} in float32")
 
     request = CheckRequest(
         function,
@@ -86,11 +84,14 @@ def check(
         console.warn,
         for_page=page is not None,
         target=target,
-        feed=partial(traced.feed, report) if inputs else None,
+        ignored=codes,
+        stage=stages.begin,
+        samples=traced.samples if inputs else None,
         suggest=tried if suggest else None,
     )
-    format_of(found).check(request, report)
-    console.status("")
+    with closing(stages):
+        stages.begin("Reading the model")
+        format_of(found).check(request, report)
     report.findings = [finding for finding in report.findings if finding.code not in codes]
 
     if page:

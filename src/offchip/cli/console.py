@@ -8,6 +8,7 @@ import errno
 import json
 import math
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
@@ -55,7 +56,8 @@ def abandon(stream: TextIO) -> None:
 def status(text: str) -> None:
     """Replace the line of progress on stderr, if that is a terminal."""
     if sys.stderr.isatty():
-        print(f"\r{text:<60}\r", end="", file=sys.stderr, flush=True)
+        width = shutil.get_terminal_size().columns - 1  # a line that wraps cannot be replaced
+        print(f"\r{text[:width]:<{width}}\r", end="", file=sys.stderr, flush=True)
 
 
 def stage(description: str) -> None:

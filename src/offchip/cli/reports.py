@@ -13,7 +13,7 @@ from offchip.base.files import whole_file
 from offchip.base.origin import Origin
 from offchip.base.wording import counted
 from offchip.checks.closeness import Difference
-from offchip.checks.findings import Finding, Severity, figure, grouped
+from offchip.checks.findings import Finding, Severity, figure, grouped, in_samples
 from offchip.checks.report import Report
 from offchip.cli import console
 
@@ -38,6 +38,8 @@ def checked(report: Report) -> dict[str, Any]:
     document: dict[str, Any] = {"findings": list(map(_group, grouped(report.findings)))}
     if report.tolerance:
         document |= compared(report)
+    if report.samples:
+        document["samples"] = {"count": report.samples, "traced": report.traced_sample}
     if report.drift:
         document["stream"] = {"snr_db": report.drift.snr_db, "traced_step": report.drift.worst_step}
     if found := report.neural_engine:
@@ -77,7 +79,8 @@ def show_check(report: Report, *, had_inputs: bool) -> None:
         more = f" and {len(others):,} more" if others else ""
         place = first.where if first.op is None else str(first.op)
         console.show(f"{first.severity} {first.code}: {place}{more}")
-        for line in (*first.message.split("\n"), *filter(None, [first.remedy])):
+        closing = filter(None, [in_samples(first, report.samples), first.remedy])
+        for line in (*first.message.split("\n"), *closing):
             console.show(f"  {line}")
         console.show()
     if report.neural_engine:
@@ -89,6 +92,7 @@ def show_check(report: Report, *, had_inputs: bool) -> None:
     counts = Counter(group[0].severity for group in groups)
     tally = ", ".join(counted(counts[level], level) for level in get_args(Severity))
     unrun = report.neural_engine and not had_inputs
+    tally += f", on {counted(report.samples, 'sample')}" if report.samples else ""
     console.show(f"{tally}.{' Give inputs with -i to check the arithmetic too.' if unrun else ''}")
 
 
@@ -142,13 +146,20 @@ def _show_suggestion(fix: Suggestion) -> None:
 
 
 def _group(findings: Sequence[Finding]) -> dict[str, Any]:
-    repeats = [{"where": f.where, "op": _op(f.op), "message": f.message} for f in findings[1:]]
+    worst, *others = findings
     return {
-        **vars(findings[0]),
-        "op": _op(findings[0].op),
+        "code": worst.code,
+        "severity": worst.severity,
+        "remedy": worst.remedy,
+        **_repeat(worst),
         "count": len(findings),
-        "repeats": repeats,
+        "repeats": list(map(_repeat, others)),
     }
+
+
+def _repeat(finding: Finding) -> dict[str, Any]:
+    facts = {"message": finding.message, "where": finding.where, "op": _op(finding.op)}
+    return facts | ({"samples": finding.samples} if finding.samples else {})
 
 
 def _op(origin: Origin | None) -> dict[str, Any] | None:

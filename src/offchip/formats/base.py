@@ -6,8 +6,8 @@ Finding a model happens at every start, so a format imports its readers only whe
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -17,8 +17,8 @@ from offchip.spec import Interface, usual_shape
 
 if TYPE_CHECKING:
     from offchip.checks.findings import Finding
-    from offchip.checks.literal import Feed
     from offchip.checks.report import Report
+    from offchip.checks.samples import Sample
     from offchip.formats.description import Description
     from offchip.formats.sniffing import Clues
     from offchip.graph.source import Source
@@ -41,7 +41,9 @@ class CheckRequest:
     warn: Warn
     for_page: bool = False
     target: str | None = None  # the oldest system that the model must load on
-    feed: Callable[[Source], Feed] | None = None  # the inputs to run the model on, if any
+    ignored: Set[str] = frozenset()  # the codes of findings that need not be looked for
+    stage: Callable[[str], None] = lambda text: None  # told what the check has come to
+    samples: Callable[[Source], Sequence[Sample]] | None = None  # to run the model on
     # Asks for a search for ops to keep in float32, and is told how many each trial keeps.
     suggest: Callable[[int], None] | None = None
 
@@ -82,7 +84,8 @@ class Format(ABC):
         return ()
 
     def check(self, request: CheckRequest, report: Report) -> None:
-        from offchip.checks.numerics import check_numerics
+        from offchip.checks.numerics import Numerics
+        from offchip.checks.samples import check_samples
 
         for flag, given in ("--suggest-fp32", request.suggest), ("--target", request.target):
             if given:
@@ -90,20 +93,23 @@ class Format(ABC):
         report.findings += self.findings()
         if request.for_page:
             self.add_overview(request.function, report)
-        if request.feed and report.has_errors:
+        if request.samples and report.has_errors:
             request.warn(INPUTS_UNUSED)
-        elif request.feed:
+        elif request.samples:
             source = self.open(request.function, request.random_weights)
-            check_numerics(source, request.feed(source), str(self.path), report)
+            samples, where = request.samples(source), str(self.path)
+            with closing(Numerics(source, where, reuse=len(samples) > 1)) as numerics:
+                check_samples(samples, numerics.check, where, report, request.stage)
 
     def add_overview(self, function: str | None, report: Report) -> None:
         """Add the parts of a page that need no inputs. A model that is at fault goes without."""
         from offchip.checks.costs import flops_by_op
+        from offchip.checks.wiring import wiring_of
 
         with suppress(OffchipError):
             source = self.open(function, random_weights=True)
             graph = source.lower("float32", usual_shapes(source.interface)).graph
-            report.flops = flops_by_op(graph)
+            report.flops, report.wiring = flops_by_op(graph), wiring_of(graph)
 
 
 def usual_shapes(interface: Interface) -> dict[str, tuple[int, ...]]:

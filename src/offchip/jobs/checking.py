@@ -4,21 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from offchip.checks.report import Report
 from offchip.inputs.made_up import Shapes
-from offchip.jobs.listener import Listener
+from offchip.jobs.datasets.folders import data_set
+from offchip.jobs.listener import Keeper, Listener
 from offchip.jobs.reading.reader import InputReader
 from offchip.jobs.reading.steps import Steps, Streaming
 from offchip.jobs.running import announced, open_stream
 from offchip.loading.loaded import LoadedModel
 from offchip.loading.options import Options
-from offchip.spec import Array, Interface
+from offchip.spec import Interface, Precision
 
 if TYPE_CHECKING:
+    from offchip.checks.literal import Feed
+    from offchip.checks.samples import Sample
     from offchip.graph.source import Source
+
+_Arguments = Callable[[], Sequence[str]]  # those of one sample. It raises if they cannot be had
 
 
 @dataclass(frozen=True)
@@ -32,28 +39,55 @@ class TracedInputs:
     streaming: Streaming | None
     listener: Listener
 
-    def feed(self, report: Report, source: Source) -> dict[str, Array]:
-        """For a stream, those of its worst step. Its drift goes into the report."""
+    def samples(self, source: Source) -> list[Sample]:
+        """For a stream, the feed is that of its worst step."""
+        from offchip.checks.samples import Sample
+
+        feed = self._feeder(source.interface)
+        if (data := data_set(self.arguments)) is None:
+            return [Sample(None, partial(feed, lambda: self.arguments, self.listener))]
+        listeners = chain([self.listener], repeat(Keeper()))  # notes are for the first sample only
+        return [
+            Sample(name, partial(feed, partial(data.arguments, name), listener))
+            for name, listener in zip(data.samples, listeners, strict=False)
+        ]
+
+    def _feeder(self, interface: Interface) -> Callable[[_Arguments, Listener, Report], Feed]:
         from offchip.checks.literal import whole_feed
 
-        interface, shapes = source.interface, self.stated_shapes(source.interface)
+        shapes = self.stated_shapes(interface)
         if self.streaming:
-            return self._worst_step(self.streaming, shapes, report)
-        feed = InputReader(interface, shapes)(self.arguments, self.listener.note)
-        assert not isinstance(feed, Steps)
-        return whole_feed(interface, feed)
+            precisions: tuple[Precision, ...] = "declared", "float32"
+            models = [
+                LoadedModel(self.path, replace(self.options, precision=p)) for p in precisions
+            ]
+            return partial(self._worst_step, self.streaming, models, shapes)
 
-    def _worst_step(self, streaming: Streaming, shapes: Shapes, report: Report) -> dict[str, Array]:
+        def single(arguments: _Arguments, listener: Listener, report: Report) -> Feed:
+            feed = InputReader(interface, shapes)(arguments(), listener.note)
+            assert not isinstance(feed, Steps)
+            return whole_feed(interface, feed)
+
+        return single
+
+    def _worst_step(
+        self,
+        streaming: Streaming,
+        models: Sequence[LoadedModel],
+        shapes: Shapes,
+        arguments: _Arguments,
+        listener: Listener,
+        report: Report,
+    ) -> Feed:
         from offchip.checks.drift import drifting, follow
 
-        declared = LoadedModel(self.path, replace(self.options, precision="declared"))
+        declared, float32 = models
         rounded = open_stream(declared, streaming.routes)
-        float32 = LoadedModel(self.path, replace(self.options, precision="float32"))
         wide = open_stream(float32, rounded.feedback)
         reader = InputReader(declared.interface, shapes, rounded, streaming.overlap)
-        steps = reader(self.arguments, self.listener.note)
+        steps = reader(arguments(), listener.note)
         assert isinstance(steps, Steps)
-        report.drift = drift = follow(rounded, wide, announced(rounded, steps, self.listener))
+        report.drift = drift = follow(rounded, wide, announced(rounded, steps, listener))
         report.findings += drifting(drift, str(self.path))
-        self.listener.note(f"tracing the worst step, {drift.worst_step + 1:,} of {len(steps):,}.")
+        listener.note(f"tracing the worst step, {drift.worst_step + 1:,} of {len(steps):,}.")
         return drift.worst_feed

@@ -7,14 +7,15 @@ from offchip.base.origin import Origin
 from offchip.checks.closeness import show_snr
 from offchip.checks.divergence import Pair
 from offchip.checks.eligibility import CHIPS, STATUSES, Verdict
-from offchip.checks.findings import Finding, figure, grouped
+from offchip.checks.findings import Finding, figure, grouped, in_samples
 from offchip.checks.overflow import LARGEST
 from offchip.checks.page import charts
 from offchip.checks.page.charts import Bar
 from offchip.checks.page.markup import Markup, joined, row, table, tag
+from offchip.checks.page.neighbourhood import Box, neighbourhood
 from offchip.checks.report import Report
 
-_LONGEST_NAME, _COSTLIEST, _MOST_REPEATS = 80, 15, 200
+_LONGEST_NAME, _COSTLIEST, _MOST_REPEATS, _MOST_GRAPHS = 80, 15, 200, 50
 _ERROR_TICKS: dict[float, str] = {-db: f"{db} dB" for db in range(100, -1, -20)}
 _STYLES = {"eligible": "plain", "uncertain": "warning", "blocked": "error"}
 
@@ -41,7 +42,7 @@ class Sections:
     def _findings(self) -> Iterator[Markup]:
         if self._report.findings or not self._report.outputs:
             yield from _heading("Findings", None if self._report.findings else "There are none.")
-        for first, *others in grouped(self._report.findings):
+        for number, (first, *others) in enumerate(grouped(self._report.findings)):
             repeats = [tag("li", self._place(f), ": ", f.message) for f in others[:_MOST_REPEATS]]
             rest = len(others) - len(repeats)
             listing = tag("ul", *repeats, tag("li", f"and {rest:,} more") if rest else None)
@@ -49,17 +50,41 @@ class Sections:
                 "article",
                 tag("p", tag("b", f"{first.severity} {first.code}"), " ", self._place(first)),
                 tag("p", first.message),
+                (samples := in_samples(first, self._report.samples)) and tag("p", samples),
                 first.remedy and tag("p", first.remedy, class_="faint"),
+                self._graph_around(first) if number < _MOST_GRAPHS else None,
                 tag("details", tag("summary", f"{len(others):,} more like it"), listing)
                 if others
                 else None,
                 class_=first.severity,
             )
 
+    def _graph_around(self, finding: Finding) -> Markup | None:
+        """That of a note is folded away."""
+        op, wiring = finding.op, self._report.wiring
+        if not (op and wiring and op in wiring.results) or finding.function:
+            return None
+        drawing = neighbourhood(op, wiring, lambda each: self._box(each, finding))
+        unfolded = None if finding.severity == "note" else ""
+        return tag("details", tag("summary", "The graph around it"), drawing, open=unfolded)
+
+    def _box(self, op: Origin, finding: Finding) -> Box:
+        """The figures are left out if they are from a sample that does not show the finding."""
+        style, figures = "plain", ""
+        is_traced = not finding.samples or self._report.traced_sample in finding.samples
+        if is_traced and (pair := self._pairs.get(op)):
+            peak = max(pair.actual.reading.peak, pair.expected.reading.peak)
+            figures = f"up to {figure(peak)}; {show_snr(pair.snr_db)}"
+            style = "error" if self._is_wrong(pair.snr_db) else style
+        return Box(figures, finding.severity if op == finding.op else style, self._anchor(op))
+
     def _outputs(self) -> Iterator[Markup]:
         if not self._report.outputs:
             return
-        yield from _heading("Outputs", f"Tolerance: {self._report.tolerance}.")
+        about = f"Tolerance: {self._report.tolerance}."
+        if sample := self._report.traced_sample:
+            about += f" The figures on this page are from the worst sample, {sample!r}."
+        yield from _heading("Outputs", about)
         rows = (
             row(
                 _short(y.name),

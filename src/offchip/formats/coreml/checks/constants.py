@@ -1,6 +1,7 @@
 """Constants that are infinite or NaN. coremltools makes one of any float32 over 1e38."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,11 +9,15 @@ import numpy as np
 
 from offchip.base.origin import Origin
 from offchip.checks.findings import Finding, Severity
-from offchip.checks.steps import Step, Trace
-from offchip.formats.coreml.checks.sites import Site, Tensor, is_constant
+from offchip.checks.numerics import Traces
+from offchip.checks.overflow import not_a_number
+from offchip.checks.steps import Step
+from offchip.formats.coreml.checks.sites import Site, Tensor, is_constant, sites
 from offchip.formats.coreml.containers.weights import Weights
+from offchip.formats.coreml.mil.editing import with_literals
 from offchip.formats.coreml.mil.program import Blob, Literal, Operation, TensorType
 from offchip.formats.coreml.mil.walk import literals
+from offchip.formats.coreml.source import CoreMLSource
 from offchip.spec import Array
 
 # These hand an infinity on. Those that choose among elements may also drop it.
@@ -22,8 +27,17 @@ _CHOOSE = {"select", "pad", "band_part", "gather", "slice_by_index", "slice_by_s
 _PRODUCTS = {"conv", "conv_transpose", "einsum", "linear", "matmul"}
 _UNDEFINED = {"batch_norm", "cos", "instance_norm", "l2_norm", "layer_norm", "mod", "sin", "tan"}
 _ONLY_FOR_SHAPE = {"ref_tensor", "ref_tensors"}
-_USE_FINITE = "Use a constant that fp16 can hold, such as -1e4 for a mask, and convert again."
-_REMEDY = f"{_USE_FINITE} Or apply the mask with a select (torch.where, masked_fill)."
+_BOUNDS = {"clip", "maximum", "minimum", "threshold"}  # to these, an infinity means no limit
+_FINITE_MASK = 1e4
+_USE_FINITE = (
+    "Run `offchip fix`. Or convert again with a constant that fp16 can hold, such as -1e4."
+)
+_CALIBRATE = "Calibrate and quantise again, on inputs for which the model gives no NaN or infinity."
+_MEND_SOURCE = "Correct the value in the source model, and convert again."
+_MAY_BE_HIDDEN = (
+    " The Neural Engine is reported to hide this fault: a model can be right there, and fail on the"
+    " CPU or GPU."
+)
 
 
 class _Infinity(NamedTuple):
@@ -62,6 +76,10 @@ def infinite_constants(program: Sequence[Site], weights: Weights) -> Iterator[Fi
         used = {role: xs for role, xs in site.arguments.items() if role not in _ONLY_FOR_SHAPE}
         held = {role: i for role, xs in used.items() for x in xs if (i := infinity(x))}
         first = next(iter(held.values()), None)
+        if scale := _faulty_scale(site, held, read):
+            harmful.add(scale.constant)
+            yield _harm(site, scale, "it is a scale of quantised values", _CALIBRATE)
+            continue
         if is_constant(site.operation):
             if first := first or _among(
                 list(map(read, literals(site.operation))), site.origin.name
@@ -70,11 +88,10 @@ def infinite_constants(program: Sequence[Site], weights: Weights) -> Iterator[Fi
             continue
         if first is None:
             continue
-        subject = f"The constant {first.constant!r} holds {' and '.join(sorted(first.values))}"
         if cause := _cause_of_nan(site, held, read):
             harmful.add(first.constant)
-            severity: Severity = "error" if first.surely else "warning"
-            yield site.finding("infinite-constant", severity, f"{subject}, and {cause}.", _REMEDY)
+            is_mask = "NaN" not in first.values and site.kind not in _PRODUCTS
+            yield _harm(site, first, cause, _USE_FINITE if is_mask else _MEND_SOURCE)
             continue
         note = f"A constant holds {' and '.join(sorted(first.values))}, which does no harm here."
         harmless.setdefault(first.constant, site.finding("infinite-constant", "note", note, None))
@@ -86,30 +103,61 @@ def infinite_constants(program: Sequence[Site], weights: Weights) -> Iterator[Fi
     yield from (finding for name, finding in harmless.items() if name not in harmful)
 
 
-def blame_constants(findings: Sequence[Finding], declared: Trace) -> list[Finding]:
+def blame_constants(known: Sequence[Finding], traces: Traces) -> Iterator[Finding]:
     """A run may show that an infinity was not harmless, as when a mask covers a whole row."""
-    roots = {finding.op for finding in findings if finding.code == "not-a-number"}
+    roots = {finding.op for finding in not_a_number(traces.wide)}
     spoils: dict[Step, Origin] = {}  # the op that makes NaN of each step's infinities
-    for step in reversed(declared.steps):
+    for step in reversed(traces.declared.steps):
         if step.origin in roots:
             spoils[step] = step.origin
         if step in spoils:
             spoils |= {x: spoils[step] for x in step.operands if x.reading.infinities}
     victims = {step.origin: root for step, root in spoils.items()}
-
-    def judged(finding: Finding) -> Finding:
+    for finding in known:
         is_note = (finding.code, finding.severity) == ("infinite-constant", "note")
-        if not (is_note and finding.op and finding.op in victims):
-            return finding
-        message = (
-            f"A constant is infinite, and on these inputs {victims[finding.op]} makes NaN of it."
-        )
-        return replace(finding, severity="error", message=message, remedy=_USE_FINITE)
+        if is_note and finding.op and (victim := victims.get(finding.op)):
+            message = f"A constant is infinite, and on these inputs {victim} makes NaN of it."
+            yield replace(
+                finding, severity="error", message=message, remedy=_USE_FINITE, topic="on inputs"
+            )
 
-    return list(map(judged, findings))
+
+def with_finite_constants(source: CoreMLSource) -> CoreMLSource | None:
+    """The model as it would be with finite masks. None if it has no infinite constant."""
+    finite: dict[Literal, Literal] = {}
+    for site in sites(source.function.body, source.model.origin):
+        for x in site.operands if site.kind not in _BOUNDS else ():
+            values = x.literal and stored_values(x.literal, source.model.weights, site.file)
+            if x.literal and isinstance(values, np.ndarray) and np.isinf(values).any():
+                masks = np.nan_to_num(values, nan=np.nan, posinf=_FINITE_MASK, neginf=-_FINITE_MASK)
+                finite[x.literal] = Literal(x.type, np.asarray(masks))
+    if not finite:
+        return None
+    changed = copy(source)
+    body = with_literals(source.function.body, lambda x, _: finite.get(x, x))
+    changed.function = replace(source.function, body=body)
+    return changed
 
 
 _Reader = Callable[[Literal], Array | None]
+
+
+def _faulty_scale(site: Site, held: dict[str, _Infinity], read: _Reader) -> _Infinity | None:
+    """Before iOS 18, a compressed weight holds its scale as an attribute."""
+    if not (site.kind in ("quantize", "dequantize") or site.kind.startswith("constexpr_")):
+        return None
+    attribute = site.operation.attributes.get("scale")
+    return _among([read(attribute)], site.origin.name) if attribute else held.get("scale")
+
+
+def _harm(site: Site, infinity: _Infinity, cause: str, remedy: str) -> Finding:
+    fault = f"holds {' and '.join(sorted(infinity.values))}, and {cause}."
+    is_fp16 = any(y.dtype == "fp16" for y in site.results)
+    if remedy == _USE_FINITE and is_fp16:
+        fault += _MAY_BE_HIDDEN
+    severity: Severity = "error" if infinity.surely else "warning"
+    message = f"The constant {infinity.constant!r} {fault}"
+    return replace(site.finding("infinite-constant", severity, message, remedy), topic=fault)
 
 
 def _among(arrays: Sequence[Array | None], name: str) -> _Infinity | None:

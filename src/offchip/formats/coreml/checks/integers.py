@@ -10,7 +10,7 @@ from offchip.checks.probes import Reading
 from offchip.checks.steps import Step, Trace
 from offchip.formats.coreml.mil.program import DTYPES
 
-_EXACT_UP_TO = {"fp16": 2**11, "bf16": 2**8, "fp32": 2**24}
+EXACT_UP_TO = {"fp16": 2**11, "bf16": 2**8, "fp32": 2**24}
 _WIDEN = "Keep lengths, positions and ids in int32, and the ops on them out of fp16."
 
 
@@ -20,7 +20,8 @@ def changed_integers(pairs: Sequence[Pair]) -> Iterator[Finding]:
         if pair.actual.origin.kind == "cast" and sources[0] and sources[1]:
             change = _change(pair, sources[0][0], sources[1][0].reading)
             if change:
-                yield pair.actual.finding("integer-cast", *change, _WIDEN)
+                peak = sources[0][0].reading.peak
+                yield pair.actual.finding("integer-cast", *change, _WIDEN, peak)
 
 
 def stray_indices(trace: Trace) -> Iterator[Finding]:
@@ -34,6 +35,7 @@ def stray_indices(trace: Trace) -> Iterator[Finding]:
                 f"It is given the index {index:,.0f}{sizes and f', for a size of {sizes}'}. "
                 "Core ML leaves the result undefined.",
                 "Correct the input that the index comes from, or clip the index in the model.",
+                abs(index),
             )
 
 
@@ -52,11 +54,11 @@ def _change(cast: Pair, source: Step, unrounded: Reading) -> tuple[Severity, str
             return (
                 example and ("warning", f"In {source.dtype}, {example} before this cast.")
             ) or None
-    elif given.peak > _EXACT_UP_TO.get(target, np.inf) and target != source.dtype:
+    elif given.peak > EXACT_UP_TO.get(target, np.inf) and target != source.dtype:
         counts = _is_integer(source.dtype) or (target != "fp32" and _holds_integers(given))
         # A probe is float32 itself, so it cannot see what a cast to that changes.
         if counts and (target == "fp32" or not np.array_equal(given.sketch, result.sketch)):
-            limit = f"{target} holds every integer only up to {_EXACT_UP_TO[target]:,}"
+            limit = f"{target} holds every integer only up to {EXACT_UP_TO[target]:,}"
             example = _example(given, result) or f"the values reach {figure(given.peak)}"
             return "warning", f"{limit}, and {example}."
     return None

@@ -3,12 +3,14 @@
 docs/neural-engine.md lists the rules, and sets their results beside measurements.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from offchip.base.origin import Origin
 from offchip.checks.eligibility import CHIPS, STATUSES, Eligibility, Share, Status, Verdict
 from offchip.checks.findings import Code, Finding
+from offchip.formats.coreml.checks.neural_engine_types import FIX, TypeRules
 from offchip.formats.coreml.checks.shapes import Survey
 from offchip.formats.coreml.checks.sites import Site, Tensor, is_constant
 from offchip.formats.coreml.mil.program import Operation, TensorType
@@ -27,8 +29,9 @@ _FIRST_CHIP = {
 _DISPUTED = {"gather", "gather_along_axis", "slice_update", "cumsum", "reduce_argmax"}
 _DISPUTED |= {"gather_nd", "crop_resize", "reduce_argmin", "random_uniform", "argsort"}
 _UNREPORTED = {"classify", "conv_quantized", SUPPRESSION}
-_GIVE_INDICES = {"argsort", "reduce_argmax", "reduce_argmin", "topk"}
 _MOST_ENUMERATED = 128
+_MOST_ELEMENTS = 2**26  # the power of two below the 93 million of the one report
+_STATE_WIDTH_STEP = 32
 _CLASSIC = Verdict("blocked", "only networks can run on it, and this is a classic model")
 _CODES: dict[Status, Code] = {
     "uncertain": "neural-engine-uncertain",
@@ -41,15 +44,17 @@ Verdicts = dict[Site, dict[str, Verdict]]  # by chip
 
 def judge(program: Sequence[Site], interface: Interface, surveys: Sequence[Survey]) -> Verdicts:
     sizes = max(surveys, key=lambda survey: survey.largest).shapes if surveys else {}
-    whole_model = list(_flexibility(interface))
+    whole_model, types = list(_flexibility(interface)), TypeRules(program, interface)
     ops = {}
     for site in program:
         if any(isinstance(y.type, TensorType) and y.type.tabular for y in site.results):
             ops[site] = dict.fromkeys(CHIPS, _CLASSIC)
         elif not is_constant(site.operation) and site.kind not in (HANDOVER, CLASSIFICATION):
-            shapes = {x.name: sizes.get((x.producer, x.name), _shape(x)) for x in _tensors(site)}
+            shapes = {
+                x.name: sizes.get((x.producer, x.name), x.shape or ()) for x in _tensors(site)
+            }
             ops[site] = {
-                chip: _gravest([*whole_model, *_types(site), *_rules(site, shapes, chip)])
+                chip: _gravest([*whole_model, *types.verdicts(site), *_rules(site, shapes, chip)])
                 for chip in CHIPS
             }
     return ops
@@ -60,14 +65,16 @@ def eligibility(ops: Verdicts, flops: Mapping[Origin, int]) -> Eligibility:
     return Eligibility(by_origin, {chip: _share(ops, chip, flops) for chip in CHIPS})
 
 
-def notes(ops: Verdicts) -> Iterator[Finding]:
+def notes(ops: Verdicts, flops: Mapping[Origin, int]) -> Iterator[Finding]:
+    """Of several ops with one verdict, the worst has the largest size, or else the most work."""
     for site, verdicts in ops.items():
         for verdict in dict.fromkeys(verdicts.values()):
             if verdict.status != "eligible":
                 chips = [chip for chip in CHIPS if verdicts[chip] == verdict]
                 on = "every chip" if len(chips) == len(CHIPS) else ", ".join(chips)
                 message = f"{verdict.status.capitalize()} on {on}: {verdict.reason}."
-                yield site.finding(_CODES[verdict.status], "note", message, verdict.remedy)
+                extent = verdict.size or flops.get(site.origin, 0)
+                yield site.finding(_CODES[verdict.status], "note", message, verdict.remedy, extent)
 
 
 def _gravest(verdicts: Sequence[Verdict]) -> Verdict:
@@ -75,28 +82,12 @@ def _gravest(verdicts: Sequence[Verdict]) -> Verdict:
 
 
 def _flexibility(interface: Interface) -> Iterator[Verdict]:
-    remedy = f"Use fixed shapes, or ct.EnumeratedShapes with at most {_MOST_ENUMERATED}."
+    remedy = f"Fix the shapes, or list at most {_MOST_ENUMERATED}: give each to {FIX} with --shape."
     for spec in interface.inputs.values():
         if len(spec.enumerated) > _MOST_ENUMERATED:
             yield Verdict("blocked", "the model has too many enumerated shapes", remedy)
         elif not spec.enumerated and (spec.shape is None or None in spec.shape):
             yield Verdict("blocked", "the model has flexible shapes, given as a range", remedy)
-
-
-def _types(site: Site) -> Iterator[Verdict]:
-    """A constant, such as an axis or an epsilon, is a setting: its type does not count."""
-    operands = {x.dtype for x in site.operands if not x.is_constant}
-    results = {y.dtype for y in site.results}
-    if (operands | results) & {"fp32", "fp64"}:
-        if site.kind == "cast":
-            remedy = "For a cast at the model's edge, convert with float16 inputs and outputs."
-            yield Verdict("blocked", "it casts to or from float32", remedy)
-        remedy = "Unless it needs float32, convert with compute_precision=ct.precision.FLOAT16."
-        yield Verdict("blocked", "it takes or gives float32", remedy)
-    elif "int32" in operands or ("int32" in results and site.kind not in _GIVE_INDICES):
-        yield Verdict("blocked", "it takes or gives int32", "Work integers out before the call.")
-    elif (operands | results) & {"int16", "uint16", "int32"}:
-        yield Verdict("uncertain", "no source says whether its integers are taken")
 
 
 def _rules(site: Site, shapes: Mapping[str, Shape], chip: str) -> Iterator[Verdict]:
@@ -107,6 +98,8 @@ def _rules(site: Site, shapes: Mapping[str, Shape], chip: str) -> Iterator[Verdi
         yield Verdict("blocked", f"{kind} needs {_FIRST_CHIP[kind]} or later")
     if kind in _DISPUTED:
         yield Verdict("uncertain", f"sources disagree on {kind}")
+    if "state" in kind and (state := site.argument("input")):
+        yield from _state_width(shapes[state.name])
     if kind in _UNREPORTED or "state" in kind:
         yield Verdict("uncertain", f"no source covers {kind}")
     if chip == "M1" and kind.startswith(("resize", "upsample")):
@@ -118,6 +111,15 @@ def _rules(site: Site, shapes: Mapping[str, Shape], chip: str) -> Iterator[Verdi
         yield from _settings(site, shapes[data.name], shapes, chip)
 
 
+def _state_width(shape: Shape) -> Iterator[Verdict]:
+    if shape and (width := shape[-1]) and width % _STATE_WIDTH_STEP:
+        reason = (
+            f"its state's last axis is {width:,}, and a model is reported to fail there unless"
+            f" that is a multiple of {_STATE_WIDTH_STEP}"
+        )
+        yield Verdict("uncertain", reason, "Pad the state, or keep the model on the CPU and GPU.")
+
+
 def _sizes(shape: Shape, chip: str) -> Iterator[Verdict]:
     if len(shape) > 5:
         yield Verdict("blocked", "a tensor has more than five axes", "Merge some axes.")
@@ -126,13 +128,21 @@ def _sizes(shape: Shape, chip: str) -> Iterator[Verdict]:
     for size, limit in zip(reversed(shape), limits, strict=False):
         if size and size > limit:
             reason = f"an axis of {size:,} is over the limit of {limit:,}"
-            yield Verdict("blocked", reason, "Split the axis in two, or the work into chunks.")
+            yield Verdict(
+                "blocked", reason, "Split the axis in two, or the work into chunks.", size
+            )
+    if (count := math.prod(size or 1 for size in shape)) > _MOST_ELEMENTS:
+        reason = (
+            f"a tensor has {count:,} elements, and the compiler is reported to fail on an input of"
+            " 93 million"
+        )
+        yield Verdict("uncertain", reason, "Work on tiles or chunks.", count)
 
 
 def _settings(site: Site, x: Shape, shapes: Mapping[str, Shape], chip: str) -> Iterator[Verdict]:
     match site.kind:
         case "linear" if len(x) >= 5:
-            yield Verdict("blocked", "linear takes at most four axes", "Merge some axes.")
+            yield Verdict("blocked", "linear takes at most four axes", f"{FIX} merges some.")
         case "matmul" if len(x) == 5 and x[1] != 1:
             yield Verdict("blocked", "a matmul of five axes needs its second to be 1")
         case "reduce_argmax" | "reduce_argmin":
@@ -155,7 +165,7 @@ def _settings(site: Site, x: Shape, shapes: Mapping[str, Shape], chip: str) -> I
                     reason = (
                         f"its kernel of {size} is over {limit}; Core ML may or may not split it"
                     )
-                    yield Verdict("uncertain", reason, "Sum several narrower convolutions.")
+                    yield Verdict("uncertain", reason, f"{FIX} splits it.", size)
 
 
 def _share(ops: Mapping[Site, dict[str, Verdict]], chip: str, flops: Mapping[Origin, int]) -> Share:
@@ -182,7 +192,3 @@ def _share(ops: Mapping[Site, dict[str, Verdict]], chip: str, flops: Mapping[Ori
 
 def _tensors(site: Site) -> list[Tensor]:
     return [*site.operands, *site.results]
-
-
-def _shape(x: Tensor) -> Shape:
-    return (x.type.shape or ()) if isinstance(x.type, TensorType) else ()

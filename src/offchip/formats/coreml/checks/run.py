@@ -1,25 +1,28 @@
 """All the checks of one Core ML model, in order."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 from offchip.checks.closeness import USUAL
 from offchip.checks.costs import flops_by_op
 from offchip.checks.findings import Finding
-from offchip.checks.literal import Feed
-from offchip.checks.numerics import check_numerics
 from offchip.checks.report import Report
+from offchip.checks.samples import Sample, check_samples
 from offchip.errors import ModelError, OffchipError, UnsupportedError, printable
 from offchip.formats.base import INPUTS_UNUSED, CheckRequest, usual_shapes
-from offchip.formats.coreml.checks import damage, description, integers, neural_engine
-from offchip.formats.coreml.checks.constants import blame_constants, infinite_constants
+from offchip.formats.coreml.checks import damage, description, neural_engine
+from offchip.formats.coreml.checks.batches import merged_batches
+from offchip.formats.coreml.checks.constants import infinite_constants
+from offchip.formats.coreml.checks.detectors import unpadded_classes
+from offchip.formats.coreml.checks.indices import narrow_indices
 from offchip.formats.coreml.checks.loading.run import in_function, load_findings
 from offchip.formats.coreml.checks.loading.systems import too_old
-from offchip.formats.coreml.checks.neural_engine_numerics import reported_faults
 from offchip.formats.coreml.checks.shapes import Survey, try_shapes
 from offchip.formats.coreml.checks.sites import sites
 from offchip.formats.coreml.checks.suggest import suggest_float32
+from offchip.formats.coreml.checks.traced import TracedChecks
+from offchip.formats.coreml.checks.wiring import program_wiring
 from offchip.formats.coreml.interface import DescriptionError
 from offchip.formats.coreml.lower import unsupported
 from offchip.formats.coreml.mil.program import Operation
@@ -37,18 +40,19 @@ def check(
     source = _check_files(path, read, request, report)
     if source:
         report.findings += load_findings(source.model, request.function)
-    if source and request.target is not None:
-        report.findings += too_old(source.model, request.target)
-    can_run = source and _check_program(source, report)
+        report.findings += unpadded_classes(source.model)
+        if request.target is not None:
+            report.findings += too_old(source.model, request.target)
+    can_run = source and _check_program(source, request, report)
     if source and source.notes:
         request.warn("the weights are missing, so random ones stand in for them.")
         can_run = can_run and request.random_weights
-    if source and can_run and request.feed:
-        _check_run(source, request.feed(source), report, request.suggest)
-    elif request.feed:
+    if source and can_run and request.samples:
+        _check_run(source, request.samples(source), request, report)
+    elif request.samples:
         request.warn(INPUTS_UNUSED)
     if source and request.function is None:
-        _check_other_functions(source, report)
+        _check_other_functions(source, request, report)
 
 
 def add_overview(open_source: Callable[[], CoreMLSource], report: Report) -> None:
@@ -84,10 +88,11 @@ def _check_files(
     return CoreMLSource(model, request.function, random_weights=True) if model else None
 
 
-def _check_program(source: CoreMLSource, report: Report) -> bool:
+def _check_program(source: CoreMLSource, request: CheckRequest, report: Report) -> bool:
     """The checks that need no inputs. Returns whether offchip can run the model."""
     program = list(sites(source.function.body, source.model.origin))
     refused = {op for uses in unsupported(source.function).values() for op in uses}
+    request.stage("Checking the constants")
     report.findings += infinite_constants(program, source.model.weights)
     report.findings += [
         site.finding("unsupported-op", "warning", _why_unsupported(site.operation), None)
@@ -95,14 +100,18 @@ def _check_program(source: CoreMLSource, report: Report) -> bool:
         if site.operation in refused
     ]
     try:
-        found, surveys = ([], []) if refused else try_shapes(source)
+        run = "shape-failure" not in request.ignored  # which is all that those runs can find
+        found, surveys = ([], []) if refused else try_shapes(source, run=run, stage=request.stage)
     except UnsupportedError as error:
         found, surveys = [Finding("unsupported-op", "warning", str(error), source.model.origin)], []
     report.findings += found
+    report.findings += narrow_indices(program, surveys)
+    report.findings += merged_batches(program, source.interface, surveys)
+    report.wiring = program_wiring(program) if request.for_page else None
     report.flops = surveys[0].flops if surveys else {}
     verdicts = neural_engine.judge(program, source.interface, surveys)
     report.neural_engine = neural_engine.eligibility(verdicts, report.flops)
-    report.findings += neural_engine.notes(verdicts)
+    report.findings += neural_engine.notes(verdicts, report.flops)
     return bool(surveys)
 
 
@@ -111,32 +120,24 @@ def _why_unsupported(operation: Operation) -> str:
     return printable(refusal.cause) if refusal else _UNSUPPORTED
 
 
-def _check_other_functions(source: CoreMLSource, report: Report) -> None:
+def _check_other_functions(source: CoreMLSource, request: CheckRequest, report: Report) -> None:
     """The errors and warnings that need no inputs. The rest of a report is of one function."""
     for name in source.model.interfaces:
         if name != source.function.name:
             own = Report()
-            _check_program(CoreMLSource(source.model, name, random_weights=True), own)
+            _check_program(CoreMLSource(source.model, name, random_weights=True), request, own)
             report.findings += [
                 in_function(name, finding) for finding in own.findings if finding.severity != "note"
             ]
 
 
 def _check_run(
-    source: CoreMLSource, feed: Feed, report: Report, suggest: Callable[[int], None] | None
+    source: CoreMLSource, samples: Sequence[Sample], request: CheckRequest, report: Report
 ) -> None:
-    """The checks that need inputs. `suggest` asks for the float32 search, and is told of trials."""
-    if (declared := check_numerics(source, feed, source.model.origin, report)) is None:
-        return
-    program = list(sites(source.function.body, source.model.origin))
-    report.findings = blame_constants(report.findings, declared)
-    report.findings += integers.changed_integers(report.ops)
-    report.findings += integers.stray_indices(declared)
-    if any(
-        finding.code == "integer-cast" and finding.severity == "error"
-        for finding in report.findings
-    ):
-        report.findings = [f for f in report.findings if f.code != "precision-loss"]  # explained
-    report.findings += reported_faults(declared, program)
-    if suggest:
-        report.suggestion = suggest_float32(source, program, feed, USUAL["float16"], suggest)
+    where = source.model.origin
+    with closing(TracedChecks(source, report.findings, reuse=len(samples) > 1)) as traced:
+        worst = check_samples(samples, traced.check, where, report, request.stage)
+    if request.suggest and worst is not None and report.outputs:
+        program = list(sites(source.function.body, where))
+        limits = USUAL["float16"]
+        report.suggestion = suggest_float32(source, program, worst, limits, request.suggest)

@@ -1,7 +1,7 @@
 """Tries a model at every enumerated shape, and at both ends of its ranges."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -54,14 +54,20 @@ class Survey:
         return max(map(math.prod, self.shapes.values()), default=0)
 
 
-def try_shapes(source: CoreMLSource) -> tuple[list[Finding], list[Survey]]:
-    """The findings, and a survey of each shape that lowers, the default one first."""
+def try_shapes(
+    source: CoreMLSource, *, run: bool = True, stage: Callable[[str], None] = lambda text: None
+) -> tuple[list[Finding], list[Survey]]:
+    """The findings, and a survey of each shape that lowers, the default one first.
+
+    Without `run`, each shape is only worked through the program, which takes no arithmetic.
+    """
     findings: list[Finding] = []
     surveys, runnable, budget = [], [], _MOST_FLOPS
     emptied: set[Operation] = set()
     where = source.model.origin
     for shapes in corners(source.interface):
         survey, at = Survey(), _at(shapes)
+        stage(f"Working out the shapes{at}")
         try:
             graph = source.lower("declared", shapes, survey).graph
         except ModelError as error:
@@ -77,7 +83,7 @@ def try_shapes(source: CoreMLSource) -> tuple[list[Finding], list[Survey]]:
         surveys.append(survey)
         findings += [_empty(op, file, at) for op, file in survey.emptied if op not in emptied]
         emptied.update(op for op, _ in survey.emptied)
-        if not shapes:
+        if not (shapes and run):
             continue
         if (flops := sum(survey.flops.values())) <= budget and survey.largest <= _MOST_ELEMENTS:
             runnable.append(shapes)
@@ -86,7 +92,7 @@ def try_shapes(source: CoreMLSource) -> tuple[list[Finding], list[Survey]]:
             message = f"The shapes fit{at}, but the model was too large to run there as well."
             remedy = "Give inputs of that shape with -i."
             findings.append(Finding("not-checked", "note", message, where, remedy))
-    return findings + list(_failed_runs(source, runnable)), surveys
+    return findings + list(_failed_runs(source, runnable, stage)), surveys
 
 
 def corners(interface: Interface) -> list[Shapes]:
@@ -110,11 +116,14 @@ def _greatest(spec: Spec) -> tuple[int, ...]:
     return tuple(usual if high is None else high for (_, high), usual in bounds)
 
 
-def _failed_runs(source: CoreMLSource, choices: list[Shapes]) -> Iterator[Finding]:
+def _failed_runs(
+    source: CoreMLSource, choices: list[Shapes], stage: Callable[[str], None]
+) -> Iterator[Finding]:
     """Some faults show only in a run, such as a position past the end of its table."""
     with ExitStack() as stack:
         engine = None
         for shapes in choices:
+            stage(f"Running the model{_at(shapes)}")
             try:
                 engine = engine or stack.enter_context(literal_engine(source.lower("declared")))
                 feed = whole_feed(source.interface, made_up(source.interface, shapes))

@@ -80,9 +80,11 @@ class Site:
     def integers(self, name: str) -> list[int]:
         return [element for element in self.setting(name) if isinstance(element, int)]
 
-    def finding(self, code: Code, severity: Severity, message: str, remedy: str | None) -> Finding:
+    def finding(
+        self, code: Code, severity: Severity, message: str, remedy: str | None, extent: float = 0
+    ) -> Finding:
         where = place(self.file, self.operation)
-        return Finding(code, severity, message, where, remedy, self.origin)
+        return Finding(code, severity, message, where, remedy, self.origin, extent)
 
 
 def is_constant(operation: Operation) -> bool:

@@ -45,7 +45,7 @@ def load_findings(model: CoreMLModel, function: str | None = None) -> list[Findi
 
 
 def in_function(name: str, finding: Finding) -> Finding:
-    return replace(finding, message=f"In function {name!r}: {finding.message}")
+    return replace(finding, message=f"In function {name!r}: {finding.message}", function=name)
 
 
 def _was_compiled_by_apple(model: CoreMLModel) -> bool:
