@@ -23,8 +23,9 @@ def whole_feed(interface: Interface, inputs: Mapping[str, Any], state: State | N
     return checked_feed(interface, inputs) | {name: state.read(name) for name in interface.states}
 
 
-def shapes_of(feed: Feed) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape for name, array in feed.items()}
+def shapes_of(feed: Feed, *others: Feed) -> dict[str, tuple[int, ...]]:
+    """Of the inputs that have one shape in all the feeds."""
+    return {n: x.shape for n, x in feed.items() if all(o[n].shape == x.shape for o in others)}
 
 
 @contextmanager

@@ -58,6 +58,13 @@ class Reading:
     def non_finite(self) -> int:
         return self.nans + self.infinities
 
+    def joined(self, other: "Reading") -> "Reading":
+        """Of one probe on two inputs. The sum of two sketches is a sketch of both."""
+        low, high = min(self.low, other.low), max(self.high, other.high)
+        nans, infinities = self.nans + other.nans, self.infinities + other.infinities
+        with np.errstate(all="ignore"):
+            return Reading(low, high, nans, infinities, self.sketch + other.sketch, whole=False)
+
     def snr_db(self, expected: "Reading") -> float | None:
         """Minus infinity if they differ in what is finite. None if they cannot be compared."""
         if (self.sketch.shape, self.whole) != (expected.sketch.shape, expected.whole):

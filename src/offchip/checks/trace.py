@@ -38,8 +38,8 @@ class _Loaded(NamedTuple):
     strays: list[Step]
 
 
-def trace(source: Source, precision: Precision, feed: Feed) -> Trace:
-    return ProbedModel(source, precision).trace(feed)
+def trace(source: Source, precision: Precision, *feeds: Feed) -> Trace:
+    return ProbedModel(source, precision).trace(*feeds)
 
 
 class ProbedModel:
@@ -51,28 +51,34 @@ class ProbedModel:
         self._loaded: _Loaded | None = None
         self._engines = ExitStack()
 
-    def trace(self, feed: Feed) -> Trace:
-        """The model runs once, or twice if a value is not finite where none was before."""
-        found = self._run(feed)
+    def trace(self, *feeds: Feed) -> Trace:
+        """The model runs once on each feed, or twice if a value is newly not finite.
+
+        A reading sums up all the feeds. The outputs are those of the first.
+        """
+        found = self._run(feeds)
         unclear = {s.probe for s in found.steps if not np.isfinite(s.reading.sketch).all()}
         if unclear <= self._careful:
             return found
         self.close()
         self._careful |= unclear
-        return self._run(feed)
+        return self._run(feeds)
 
     def close(self) -> None:
         self._loaded = None
         self._engines.close()
 
-    def _run(self, feed: Feed) -> Trace:
+    def _run(self, feeds: Sequence[Feed]) -> Trace:
         try:
-            _, engine, probes, steps, strays = self._load(shapes_of(feed))
-            results = engine.run(list(feed.values()))
+            _, engine, probes, steps, strays = self._load(shapes_of(*feeds))
+            results = engine.run(list(feeds[0].values()))
+            readings = probes.readings(results)
+            for feed in feeds[1:]:
+                more = probes.readings(engine.run(list(feed.values())))
+                readings = list(map(Reading.joined, readings, more))
         finally:
             if not self._reuse:
                 self.close()
-        readings = probes.readings(results)
         outputs = named_results(self._source.interface, results[len(probes) :])
         return Trace(_with_readings(steps, readings), outputs, _with_readings(strays, readings))
 
