@@ -74,6 +74,11 @@ class Interface:
     states: dict[str, Spec] = field(default_factory=dict)
     overridable: dict[str, Spec] = field(default_factory=dict)
 
+    @property
+    def is_tabular(self) -> bool:
+        """Whether a classic model is at either end, so that a table is a data set for it."""
+        return any(spec.tabular for spec in (*self.inputs.values(), *self.outputs.values()))
+
     def to_json(self) -> dict[str, list[dict[str, Any]]]:
         return {
             group: [asdict(spec) | {"dtype": spec.dtype.name} for spec in specs.values()]

@@ -148,12 +148,17 @@ def confined(base: str, relative: str) -> str | None:
     return name if name == "." or all(part.strip(". ") for part in name.split("/")) else None
 
 
+def encoding_of(head: bytes) -> str:
+    """UTF-8, 16 or 32, by the first bytes of a text."""
+    encoding = next((name for bom, name in _BOMS.items() if head.startswith(bom)), "utf-8-sig")
+    if encoding == "utf-8-sig" and 0 in head[:2]:
+        return "utf-16-le" if head[0] else "utf-16-be"
+    return encoding
+
+
 def decoded(data: bytes) -> str:
     """Text as any editor may have saved it: UTF-8, 16 or 32, with any line ending."""
-    encoding = next((name for bom, name in _BOMS.items() if data.startswith(bom)), "utf-8-sig")
-    if encoding == "utf-8-sig" and 0 in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    text = data.decode(encoding, errors="replace").lstrip("\ufeff").rstrip("\0\x1a")
+    text = data.decode(encoding_of(data), errors="replace").lstrip("\ufeff").rstrip("\0\x1a")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

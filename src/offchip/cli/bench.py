@@ -10,8 +10,9 @@ from offchip.inputs.made_up import made_up
 from offchip.jobs.benchmark import measure
 from offchip.jobs.reading.fitting import fit, shapes_of
 from offchip.jobs.reading.given import read_given
+from offchip.jobs.reading.rows import with_first_rows
 from offchip.jobs.trying import try_made_up
-from offchip.spec import show_shape
+from offchip.spec import Spec, show_shape
 
 Runs = Annotated[
     int | None,
@@ -56,8 +57,8 @@ def bench(
 
     interface = model.interface
     sizes = options.parse_shapes(shapes, interface)
-    items = read_given(inputs or (), interface, console.note)
-    given = fit(items, interface, sizes, console.note)
+    items = read_given(inputs or (), interface, console.note, by_rows=interface.is_tabular)
+    given = fit(with_first_rows(items, console.note), interface, sizes, console.note)
     invented = made_up(interface, sizes | shapes_of(given, interface), given=given)
     found = try_made_up(
         lambda rest: measure(model, rest | given, runs, profile=top > 0), invented, console.note
@@ -99,7 +100,11 @@ def bench(
     if json:
         console.show_json(facts)
     else:
-        _show(facts, [name for name in feed if None in (interface.inputs[name].shape or [None])])
+        _show(facts, [name for name in feed if _is_flexible(interface.inputs[name])])
+
+
+def _is_flexible(spec: Spec) -> bool:
+    return spec.shape is None or None in spec.shape
 
 
 def _show(facts: dict[str, Any], flexible: list[str]) -> None:

@@ -6,16 +6,13 @@ a model's file.
 
 import errno
 import json
-import math
 import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, is_dataclass
-from typing import Any, TextIO, TypeVar
+from typing import TextIO, TypeVar
 
-import numpy as np
-
+from offchip.base.json_values import as_json
 from offchip.errors import InputError, printable
 
 T = TypeVar("T")
@@ -69,7 +66,7 @@ def stage(description: str) -> None:
 
 
 def show_json(document: Mapping[str, object]) -> None:
-    _print(json.dumps(_plain({"schema": SCHEMA, **document}), indent=2, allow_nan=False))
+    _print(json.dumps(as_json({"schema": SCHEMA, **document}), indent=2, allow_nan=False))
 
 
 def show_table(rows: Iterable[Sequence[object]], title: str = "", align: str = "") -> None:
@@ -110,18 +107,3 @@ def _print(text: str, end: str = "\n", flush: bool = False) -> None:
             raise BrokenPipeError from error
         abandon(sys.stdout)
         raise InputError(f"cannot write to stdout: {error.strerror or error}.") from error
-
-
-def _plain(value: Any) -> Any:
-    """The value in JSON's own types. JSON has no NaN or infinity, so those become strings."""
-    if is_dataclass(value) and not isinstance(value, type):
-        return _plain(asdict(value))
-    if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.tolist())
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return json.dumps(value)
-    return value if isinstance(value, str | int | float | None) else str(value)

@@ -1,10 +1,11 @@
 """A model's outputs, summed up for a reader or for JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from offchip.base.wording import counted, one_line
 from offchip.cli import console
 from offchip.jobs.writing.summary import KEPT_VALUES, Summary
 from offchip.spec import show_shape
@@ -28,7 +29,8 @@ def describe(summary: Summary) -> dict[str, Any]:
 
 def show_summaries(summaries: Mapping[str, Summary]) -> None:
     for name, summary in summaries.items():
-        if summary.spec.kind == "label" and not summary.is_streamed:
+        spec = summary.spec
+        if (spec.kind == "label" or spec.tabular) and summary.shape == ():
             console.show(f"{name}: {summary.head.item()}")
         elif top := summary.likeliest(_TOP_LABELS):
             console.show(f"{name}{' at the last step' if summary.is_streamed else ''}:")
@@ -37,6 +39,15 @@ def show_summaries(summaries: Mapping[str, Summary]) -> None:
             console.show(f"{name}: {_type(summary)} {show_shape(summary.shape)}{_spread(summary)}")
             if summary.size:
                 console.show(f"  {_first_and_last(summary)}")
+
+
+def show_preview(table: Sequence[Sequence[object]], rows: int) -> None:
+    """`table` has a header, and the first of a data set's `rows` results."""
+    header, *shown = table
+    console.show_table(list(map(_cell, row[:_MOST_VALUES_SHOWN])) for row in table)
+    if rows > len(shown) or len(header) > _MOST_VALUES_SHOWN:
+        whole = f"{counted(rows, 'row')} and {counted(len(header), 'column')}"
+        console.note(f"this is the start of {whole}. -o FILE.csv writes them all.")
 
 
 def _type(summary: Summary) -> str:
@@ -54,6 +65,10 @@ def _first_and_last(summary: Summary) -> str:
     if summary.size <= _MOST_VALUES_SHOWN:
         return " ".join(map(_number, summary.head))
     return " ".join(map(_number, [*summary.head[:4], "...", *summary.tail[-4:]]))
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else one_line(_number(value), 40)
 
 
 def _number(value: object) -> str:

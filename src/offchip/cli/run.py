@@ -7,11 +7,13 @@ from offchip.base.files import remove_partials
 from offchip.base.wording import counted, in_bytes
 from offchip.cli import console, options
 from offchip.cli.inputs import Feedback, Overlap, Ray, Streamed, parse_data_set, parse_streaming
-from offchip.cli.outputs import describe, show_summaries
+from offchip.cli.outputs import describe, show_preview, show_summaries
 from offchip.jobs import running
 from offchip.jobs.datasets.job import Outcome, job_name
 from offchip.jobs.datasets.results import results_folder, results_job
+from offchip.jobs.datasets.rows import TableJob, Tally
 from offchip.jobs.reading.reader import InputReader
+from offchip.jobs.reading.rows import table_among
 from offchip.jobs.reading.steps import Steps
 from offchip.jobs.writing.saving import Saved, save
 from offchip.jobs.writing.summary import non_finite_warnings
@@ -23,9 +25,9 @@ Outputs = Annotated[
         "--output",
         "-o",
         metavar="[NAME=]FILE",
-        help="A .npz file for all outputs, or a .npy, .wav or .png file for one. NAME may also "
-        "be an intermediate tensor. Repeatable. Without it, a summary is printed. For a folder "
-        "of inputs, a folder.",
+        help="A .npz, .csv or .jsonl file for all outputs, or a .npy, .wav or .png file for one. "
+        "NAME may also be an intermediate tensor. Repeatable. Without it, a summary is printed. "
+        "For a folder of inputs, a folder.",
     ),
 ]
 SampleRate = Annotated[
@@ -60,6 +62,7 @@ def run(
     offchip run flow.mlmodelc -i inputs.npz -i t=0.5 -o out.npz
     offchip run codec.mlmodelc -i latents.npy --stream -o out.wav --sample-rate 24000
     offchip run digits.mlpackage -i pictures/ -o results/
+    offchip run prices.mlmodel -i houses.csv -o prices.csv
     """
     streaming = parse_streaming(streamed, feedback, overlap)
     data = parse_data_set(inputs, ray)
@@ -83,9 +86,9 @@ def run(
     wanted = running.wanted_outputs(model, stream, (target.output for target in targets))
     for target in targets:
         check_target(target, wanted, streamed)
-    reader = InputReader(
-        model.interface, options.parse_shapes(shapes, model.interface), stream, overlap
-    )
+    to_table = any(target.is_table for target in targets)
+    sizes = options.parse_shapes(shapes, model.interface)
+    reader = InputReader(model.interface, sizes, stream, overlap, by_rows=to_table)
 
     if data and folder:
         name = job_name(data, [model], shapes, streaming, sample_rate)
@@ -95,6 +98,12 @@ def run(
         return
 
     given = reader.read(inputs or (), console.note)
+    remove_partials(target.path for target in targets)
+    if (table := table_among(given)) or to_table:
+        rows = TableJob(model, table, reader.fit_beside(table, given, console.note), console)
+        _show_rows(rows.run(wanted, targets), rows.tally, json)
+        return
+
     rate = output_rate(sample_rate, given.values(), targets, console.warn)
     work = reader.fit(given, console.note)
     if isinstance(work, Steps):
@@ -104,22 +113,33 @@ def run(
         about_stream = {"steps": len(work), "feedback": stream.feedback}
     else:
         batches, about_stream = iter([running.run_once(model, work)]), {}
-    remove_partials(target.path for target in targets)
     _show_saved(save(batches, targets, rate, console.note), about_stream, json)
 
 
-def _show_saved(saved: Saved, about_stream: dict[str, object], json: bool) -> None:
+def _show_saved(saved: Saved, more: dict[str, object], json: bool) -> None:
     for warning in non_finite_warnings(saved.summaries):
         console.warn(warning)
     if json:
         outputs = {name: describe(summary) for name, summary in saved.summaries.items()}
         files = [{"path": file.path, "outputs": names} for file, names in saved.contents.items()]
-        console.show_json({"outputs": outputs, "files": files, **about_stream})
+        console.show_json({"outputs": outputs, "files": files, **more})
     elif saved.contents:
         for target in saved.contents:
             console.show(f"wrote {target.path} ({in_bytes(target.path.stat().st_size)})")
     else:
         show_summaries(saved.summaries)
+
+
+def _show_rows(saved: Saved, tally: Tally, json: bool) -> None:
+    if json or saved.contents:
+        _show_saved(saved, tally.to_json(), json)
+    else:
+        for warning in non_finite_warnings(saved.summaries):
+            console.warn(warning)
+        show_preview(tally.preview, tally.done + tally.bad)
+    if tally.bad:
+        console.note(f"{tally.bad:,} of {tally.done + tally.bad:,} rows have no result.")
+        raise Exit(1)
 
 
 def _show_outcome(outcome: Outcome, folder: Path, json: bool) -> None:

@@ -76,8 +76,10 @@ class Comparison:
             if not self.module_scales:
                 tensors |= {name: scale(tensors[name]) for name, scale in self.scalings.items()}
             return {self.names.get(name, name): x for name, x in tensors.items()}
+        specs = side.model.interface.inputs
+        is_plain = {name: spec.kind == "tensor" and not spec.image for name, spec in specs.items()}
         return {
-            theirs: feed[ours] if side.model.interface.inputs[theirs].image else tensors[ours]
+            theirs: tensors[ours] if is_plain[theirs] else feed[ours]
             for ours, theirs in self._input_names(side).items()
             if ours in feed
         }
@@ -89,7 +91,10 @@ class Comparison:
             return work
         names = self._input_names(side)
         parts = (work.series, work.constants, work.initial)
-        return Steps(*({names[n]: x for n, x in part.items() if n in names} for part in parts))
+        series, constants, initial = (
+            {names[n]: x for n, x in part.items() if n in names} for part in parts
+        )
+        return replace(work, series=series, constants=constants, initial=initial)
 
     def _input_names(self, side: ModelSide) -> dict[str, str]:
         """Those with no namesake on the other side go together in order."""

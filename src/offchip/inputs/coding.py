@@ -4,7 +4,7 @@ A string is its place in the spec's `labels`, or just past their end if the mode
 A dictionary is a vector in the order of `labels`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -52,6 +52,15 @@ def check_categories(spec: Spec, values: Array) -> None:
             raise _unknown(spec, value)
 
 
+def is_unknown(spec: Spec, text: str) -> bool:
+    """Whether the model has categories, and would take this for none of them without a word."""
+    return bool(spec.labels) and not spec.closed and text not in places(spec)
+
+
+def has_integer_keys(spec: Spec) -> bool:
+    return bool(spec.labels) and isinstance(spec.labels[0], int)
+
+
 def boxed(value: Any) -> Array:
     """Any value as an array of no axes, for the code that takes each input to be an array."""
     box = np.empty((), object)
@@ -76,7 +85,7 @@ def _vector(spec: Spec, value: Any) -> Array:
     if not isinstance(value, Mapping):
         raise _wrong_type(spec, "a dict", value)
     vector, known = np.zeros(len(spec.labels)), places(spec)
-    takes_text = has_text(spec.labels)
+    takes_text = not has_integer_keys(spec)
     for key, number in value.items():
         if not isinstance(number, Real | np.bool_):
             raise _wrong_type(spec, "a dict of numbers", number)
@@ -90,10 +99,6 @@ def _vector(spec: Spec, value: Any) -> Array:
         elif spec.closed:
             raise _unknown(spec, key)
     return vector
-
-
-def has_text(labels: Sequence[Any]) -> bool:
-    return bool(labels) and isinstance(labels[0], str)
 
 
 def _wrong_type(spec: Spec, wanted: str, found: Any) -> InputError:

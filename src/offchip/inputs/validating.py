@@ -34,7 +34,7 @@ def checked_feed(interface: Interface, inputs: Mapping[str, Any]) -> dict[str, A
     given = {
         name: checked_array(spec, inputs[name])
         for name, spec in specs.items()
-        if not (spec.optional and inputs.get(name) is None)
+        if not (spec.optional and coding.unboxed(inputs.get(name)) is None)
     }
     row = _enumerated_row(specs, given)
     return {name: given[name] if name in given else _default(s, row) for name, s in specs.items()}

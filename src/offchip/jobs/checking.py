@@ -64,9 +64,8 @@ class TracedInputs:
             return partial(self._worst_step, self.streaming, models, shapes)
 
         def single(arguments: _Arguments, listener: Listener, report: Report) -> Feed:
-            feed = InputReader(interface, shapes)(arguments(), listener.note)
-            assert not isinstance(feed, Steps)
-            return whole_feed(interface, feed)
+            reader, note = InputReader(interface, shapes), listener.note
+            return whole_feed(interface, reader.fit_once(reader.read(arguments(), note), note))
 
         return single
 

@@ -13,7 +13,7 @@ from offchip.inputs.stepper import Stepper
 from offchip.jobs.listener import Listener
 from offchip.jobs.reading.steps import Feed, Steps
 from offchip.loading.loaded import LoadedModel
-from offchip.spec import Array, Spec, show_shape
+from offchip.spec import Array, Spec, is_coded, show_shape
 
 # A stream's outputs are passed on in batches of at most this size, or else of one step.
 _BATCH_STEPS, _BATCH_BYTES = 1024, 2**20
@@ -48,7 +48,7 @@ class Runner:
 
     def __call__(self, work: Feed | Steps) -> Iterator[Batch]:
         if isinstance(work, Steps):
-            stream = open_stream(self.model, self.routes)
+            stream = open_stream(self.model, {} if work.are_independent else self.routes)
             yield from run_steps(stream, work, len(work), wanted_outputs(self.model, stream))
         else:
             yield run_once(self.model, work)
@@ -70,13 +70,23 @@ def run_once(model: LoadedModel, feed: Feed) -> Batch:
 def run_steps(
     stream: Stepper, feeds: Iterable[Feed], steps: int, wanted: Mapping[str, Spec]
 ) -> Iterator[Batch]:
+    def step(feed: Feed) -> dict[str, Any]:
+        values = stream.step(feed)
+        # Copied, because the next step may update what is carried in place.
+        carried = {out: copy(stream.carried[fed]) for out, fed in stream.routes if out in wanted}
+        return values | carried
+
+    return in_batches(map(step, feeds), steps, wanted)
+
+
+def in_batches(
+    outputs: Iterable[Mapping[str, Any]], steps: int, wanted: Mapping[str, Spec]
+) -> Iterator[Batch]:
+    """The outputs of many calls, stacked a few at a time."""
     shapes: dict[str, tuple[int, ...]] = {}
     held: list[dict[str, Array]] = []
     size = 0
-    for feed in feeds:
-        values = stream.step(feed)
-        # Copied, because the next step may update what is carried in place.
-        values |= {out: copy(stream.carried[fed]) for out, fed in stream.routes if out in wanted}
+    for values in outputs:
         held.append({name: _as_array(values[name], spec) for name, spec in wanted.items()})
         for name, array in held[-1].items():
             if array.shape != shapes.setdefault(name, array.shape):
@@ -92,7 +102,9 @@ def run_steps(
 def open_stream(model: LoadedModel, routes: dict[str, str] | None) -> Stepper:
     if routes is not None:
         return model.stepper(routes)
-    if len(model.interface.inputs) == 1:  # which must then be the sequence
+    inputs = model.interface.inputs.values()
+    # An only input must be the sequence, and a classic model has no state.
+    if len(inputs) == 1 or (model.interface.is_tabular and model.rows_at_once > 1):
         return model.stepper({})
     try:
         return model.stepper()
@@ -120,15 +132,16 @@ def wanted_outputs(
 def _as_array(value: Any, spec: Spec) -> Array:
     """Probabilities come in the order of their labels, and an image as [height, width, ...]."""
     if isinstance(value, dict):
-        return np.array([value[label] for label in spec.labels or value], np.float32)
-    return np.asarray(value)
+        dtype = np.float64 if spec.tabular else np.float32
+        return np.array([value.get(label, 0) for label in spec.labels or value], dtype)
+    return np.asarray(value, str if is_coded(spec) and isinstance(value, list) else None)
 
 
 def _stacked(held: list[dict[str, Array]], wanted: Mapping[str, Spec], steps: int) -> Batch:
     batch = {}
     for name, spec in wanted.items():
         # A later batch may have a longer label, and all must be of one type.
-        dtype = np.array(spec.labels).dtype if spec.kind == "label" else None
+        dtype = np.array(spec.labels).dtype if is_coded(spec) and not spec.passes else None
         batch[name] = Result(spec, np.stack([step[name] for step in held], dtype=dtype), steps)
     return batch
 

@@ -13,6 +13,9 @@ from offchip.media.input_file import InputFile, input_file
 from offchip.media.json_arrays import read_json
 from offchip.media.literals import Numbers
 from offchip.media.npy import SavedArray, read_npy, read_npz
+from offchip.media.records.base import Records, TextFile
+from offchip.media.records.delimited import DelimitedRecords
+from offchip.media.records.json_lines import JsonRecords
 from offchip.media.safetensors import is_safetensors, read_safetensors
 from offchip.media.tables import Table, read_table
 from offchip.spec import Array
@@ -24,15 +27,18 @@ Content = Item | Archive | Table
 _TextReader = Callable[[str, str], Content]  # from the text, and what to call the file
 
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
+_JSON = re.compile(r"[\[{]")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
 # PPM pictures, and some old formats of sound, start with text.
 _TEXT_HEADER = re.compile(rb"P[1-6f]\s+(#|\d+\s+\d+\s)|NIST_1A|PVF1|MATLAB 5")
 
 
 def read_file(name: str, json_reader: _TextReader = read_json) -> Content:
-    file = input_file(name)
-    with file.open() as opened:
-        head, size = opened.read(HEAD_BYTES), opened.seek(0, os.SEEK_END)
+    return content_of(input_file(name), json_reader)
+
+
+def content_of(file: InputFile, json_reader: _TextReader = read_json) -> Content:
+    name, (head, size) = file.label, _head_and_size(file)
     if is_safetensors(head):  # first, since it starts with a length, which can look like anything
         return read_safetensors(file)
     if head.startswith(b"\x93NUMPY"):
@@ -60,6 +66,17 @@ def read_file(name: str, json_reader: _TextReader = read_json) -> Content:
     return content
 
 
+def records_of(file: InputFile, is_known: Callable[[str], bool]) -> Records | None:
+    """A table or JSON, to be read row by row. Its header is the row with the most known names."""
+    head, size = _head_and_size(file)
+    if not _is_text(head) or failed_download(file.label, head, size, "an input"):
+        return None
+    if not (start := decoded(head).lstrip()):
+        return None
+    text = TextFile(file)
+    return JsonRecords(text) if _JSON.match(start) else DelimitedRecords(text, is_known)
+
+
 def as_array(item: Item) -> Array | None:
     """All of its values, or None if it is a picture or a sound."""
     if isinstance(item, Picture | Sound):
@@ -67,6 +84,11 @@ def as_array(item: Item) -> Array | None:
     if isinstance(item, SavedArray):
         return item.read()
     return item.array if isinstance(item, Numbers) else item
+
+
+def _head_and_size(file: InputFile) -> tuple[bytes, int]:
+    with file.open() as opened:
+        return opened.read(HEAD_BYTES), opened.seek(0, os.SEEK_END)
 
 
 def _is_text(head: bytes) -> bool:
@@ -82,5 +104,5 @@ def _read_text(file: InputFile, size: int, json_reader: _TextReader) -> Content 
         )
     with file.open() as opened:
         text = decoded(opened.read())
-    read = json_reader if text.lstrip().startswith(("[", "{")) else read_table
+    read = json_reader if _JSON.match(text.lstrip()) else read_table
     return read(text, file.label)

@@ -20,7 +20,7 @@ _BLANK = re.compile(r"\s*")
 
 def read_json(text: str, label: str) -> Numbers | dict[str, Callable[[], Numbers]]:
     """Several documents are a list. A list of objects gives, for each key, a list of its values."""
-    documents = _documents(text, label)
+    documents = json_documents(text, label)
     top = documents if len(documents) > 1 else documents[0]
     if _is_records(top):
         return {key: partial(_column, top, key, label) for key in _keys(top)}
@@ -31,7 +31,7 @@ def read_json(text: str, label: str) -> Numbers | dict[str, Callable[[], Numbers
 
 def read_json_record(text: str, label: str) -> Array | dict[str, Callable[[], Array]]:
     """What a program saved of its results. An array within objects has a name such as "a.b"."""
-    documents = _documents(text, label)
+    documents = json_documents(text, label)
     arrays = dict(_arrays(documents if len(documents) > 1 else documents[0], label, ()))
     return (
         arrays[""]
@@ -79,14 +79,16 @@ def _shaped(values: Array, shape: Any, label: str, name: str) -> Array:
         raise InputError(cause, file=label, place=name or None) from None
 
 
-def _documents(text: str, label: str) -> list[Any]:
+def json_documents(
+    text: str, label: str, parse_int: Callable[[str], Any] | None = parse_number
+) -> list[Any]:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):
             ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
             raise InputError(f"{key!r} is given twice.", remedy="Remove one.", file=label)
         return found
 
-    decoder = json.JSONDecoder(parse_int=parse_number, object_pairs_hook=unique)
+    decoder = json.JSONDecoder(parse_int=parse_int, object_pairs_hook=unique)
     documents, end = [], 0
     try:
         while (blank := _BLANK.match(text, end)) and blank.end() < len(text):
@@ -97,6 +99,8 @@ def _documents(text: str, label: str) -> list[Any]:
         raise InputError(cause, file=label, place=error.lineno) from None
     except RecursionError:
         raise InputError(f"{label} nests too deeply.", file=label) from None
+    except ValueError:
+        raise InputError(f"{label} holds too long a number.", file=label) from None
     return documents
 
 

@@ -10,17 +10,23 @@ import numpy as np
 
 from offchip.base.wording import counted
 from offchip.errors import InputError, brief
-from offchip.media.decimals import Mark, decimal_mark, is_number, number_in
+from offchip.media.decimals import (
+    Mark,
+    decimal_mark,
+    is_missing,
+    is_number,
+    number_in,
+    with_tight_groups,
+)
 from offchip.media.literals import Number
 from offchip.spec import Array
 
-_STATED_SEPARATOR = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # a first line that Excel obeys
-_COMMENT = re.compile(r"\s*#(\s.*)?")  # but not #N/A, which is a spreadsheet's missing value
-_SEPARATORS = "\t;|,"  # the first that is there counts, since a comma may be a decimal mark
+STATED_SEPARATOR = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # a first line that Excel obeys
+COMMENT = re.compile(r"\s*#(\s.*)?")  # but not #N/A, which is a spreadsheet's missing value
+SEPARATORS = "\t;|,"  # the first that is there counts, since a comma may be a decimal mark
 _ONE_DECIMAL = re.compile(r"\W?\d+(,\d+(e[-+]\d+)?)?", re.IGNORECASE)
-_MISSING = re.compile(r"(?i:n/?a|null|none)|[-?]|#N/?[AV]|#[\w/]+[!?]")
 _SPOILT = re.compile(r"\W*\d[\W\d]*")  # digits and no letter, as in 5% or (2)
-_ROW_NAMES = ("", "Unnamed: 0")  # what pandas and R call their column of them
+ROW_NAMES = ("", "Unnamed: 0")  # what pandas and R call their column of them
 
 
 class _Row(NamedTuple):
@@ -38,6 +44,7 @@ class Table:
     label: str
     names: dict[int, str]  # of each column, by its place in the file; empty strings if no header
     rows: list[_Row]
+    separator: str
     mark: Mark
     notes: list[str]  # on how the file was understood
 
@@ -60,11 +67,11 @@ class Table:
 
 def read_table(text: str, label: str) -> Table | None:
     """None if the text has no row with a number."""
-    lines = ["" if _COMMENT.fullmatch(line) else line for line in text.split("\n")]
-    if stated := _STATED_SEPARATOR.fullmatch(lines[0]):
+    lines = ["" if COMMENT.fullmatch(line) else line for line in text.split("\n")]
+    if stated := STATED_SEPARATOR.fullmatch(lines[0]):
         separator, lines[0] = stated[1], ""
     else:
-        separator = _separator([line.strip() for line in lines if line.strip()])
+        separator = likely_separator([line.strip() for line in lines if line.strip()])
     above, rows = _split_off_heading(list(_rows(lines, separator, label)))
     if not rows:
         return None
@@ -76,7 +83,7 @@ def read_table(text: str, label: str) -> Table | None:
         f"took line {row.line} of {label} for its {'header' if row is header else 'title'}."
         for row in above
     ]
-    if header and names.get(0) in _ROW_NAMES:
+    if header and names.get(0) in ROW_NAMES:
         del names[0]
         notes.append(f"left out the first column of {label}, which has no name.")
     if len(names) == 1 and (gaps := rows[-1].line - rows[0].line + 1 - len(rows)):
@@ -91,13 +98,13 @@ def read_table(text: str, label: str) -> Table | None:
             f"read {label} as two columns of whole numbers. If its commas are decimal marks, put"
             " a name on its first line."
         )
-    return Table(label, names, rows, mark, notes)
+    return Table(label, names, rows, separator, mark, notes)
 
 
-def _separator(lines: list[str]) -> str:
+def likely_separator(lines: list[str]) -> str:
     """It goes by the last line, which is no title. A space stands for any run of them."""
     unquoted = re.sub(r'"[^"]*"', "", lines[-1]) if lines else ""
-    found = next((each for each in _SEPARATORS if each in unquoted), " ")
+    found = next((each for each in SEPARATORS if each in unquoted), " ")
     return " " if found == "," and _is_column_of_decimals(lines) else found
 
 
@@ -118,8 +125,8 @@ def _rows(lines: list[str], separator: str, label: str) -> Iterator[_Row]:
     """Those that are not empty, each without the empty cells at its end."""
     if separator == " ":
         lines = [line.strip() for line in lines]
-    elif separator != ",":  # then a space between digits can only group thousands
-        lines = [re.sub(r"(?<=\d) (?=\d{3})", "\N{NO-BREAK SPACE}", line) for line in lines]
+    elif separator != ",":
+        lines = list(map(with_tight_groups, lines))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for raw in reader:
@@ -146,7 +153,7 @@ def _split_off_heading(rows: list[_Row]) -> tuple[list[_Row], list[_Row]]:
 
 def _is_value(cell: str) -> bool:
     """A number, or a missing or spoilt one, which must not be dropped as if it were a name."""
-    return is_number(cell) or bool(_MISSING.fullmatch(cell) or _SPOILT.fullmatch(cell))
+    return is_number(cell) or is_missing(cell) or bool(_SPOILT.fullmatch(cell))
 
 
 def _header(above: list[_Row], width: int, separator: str) -> _Row | None:

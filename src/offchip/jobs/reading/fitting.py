@@ -36,7 +36,7 @@ def fit(given: Mapping[str, Item], interface: Interface, shapes: Shapes, note: N
         elif not isinstance(value, Numbers):
             feed[name] = value
         elif value.array.ndim:
-            feed[name] = _shaped(value.array, spec, shape)
+            feed[name] = shaped(value.array, spec, shape)
         else:
             fills[name] = value.array
 
@@ -86,7 +86,7 @@ def shapes_of(feed: Feed, interface: Interface) -> dict[str, tuple[int, ...]]:
     }
 
 
-def _shaped(numbers: Array, spec: Spec, shape: tuple[int, ...] | None) -> Array:
+def shaped(numbers: Array, spec: Spec, shape: tuple[int, ...] | None = None) -> Array:
     """A list may leave out axes of size one, and a flat one may fill a fixed or a stated shape."""
     if spec.shape is None or numbers.ndim >= len(spec.shape):
         return numbers

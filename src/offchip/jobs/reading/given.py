@@ -3,29 +3,48 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 
-from offchip.errors import InputError, did_you_mean, listed
+from offchip.errors import InputError, brief, did_you_mean, listed
+from offchip.inputs.coding import boxed, has_integer_keys, is_unknown
 from offchip.jobs.listener import Note
 from offchip.jobs.reading import columns
-from offchip.media.content import Archive, Content, Item, as_array, read_file
+from offchip.jobs.reading.rows import Given, Rows, read_rows
+from offchip.media import cells
+from offchip.media.content import Archive, Content, Item, as_array, content_of
+from offchip.media.input_file import InputFile, input_file
 from offchip.media.literals import parse_literal
 from offchip.media.tables import Table
 from offchip.spec import Array, Interface, Spec
 
 
 def read_given(
-    arguments: Sequence[str], interface: Interface, note: Note, supplied: Collection[str] = ()
-) -> dict[str, Item]:
-    """The value that each argument gives to an input. Those in `supplied` need none."""
+    arguments: Sequence[str],
+    interface: Interface,
+    note: Note,
+    supplied: Collection[str] = (),
+    by_rows: bool = False,
+) -> Given:
+    """The value that each argument gives to an input. Those in `supplied` need none.
+
+    With `by_rows`, a table has a row for each sample.
+    """
     inputs = interface.inputs
-    archived: dict[str, Item] = {}
-    named: dict[str, Item] = {}
-    for argument in arguments:
-        name, source = _split(argument, inputs)
-        if not source.strip():
+    pairs = [_split(argument, inputs) for argument in arguments]
+    free = {n: spec for n, spec in inputs.items() if n not in dict(pairs)} or inputs
+    archived: Given = {}
+    named: Given = {}
+    for argument, (name, source) in zip(arguments, pairs, strict=True):
+        if not (source.strip() or (name and inputs[name].kind == "string")):
             raise InputError(
                 f"-i {argument!r} gives no value.", remedy="Write NAME=FILE or NAME=NUMBER."
             )
-        value = _read_source(source, inputs if name is None else {name: inputs[name]}, note)
+        own = None if name is None else {name: inputs[name]}
+        if by_rows:
+            value = _read_sample(source, own or free, note)
+        else:
+            value = _read_source(source, own or inputs, note)
+        if isinstance(value, Rows) and name is None:
+            archived |= dict.fromkeys(value.inputs, value)
+            continue
         if isinstance(value, Mapping):
             if name is None and (len(value) > 1 or value.keys() <= inputs.keys()):
                 archived |= _inputs_among(value, source, inputs, note)
@@ -76,23 +95,64 @@ def _split(argument: str, names: Collection[str]) -> tuple[str | None, str]:
 
 
 def _read_source(source: str, inputs: Mapping[str, Spec], note: Note) -> Item | Archive:
-    """Read FILE, a literal, or FILE:PART, for one of `inputs`."""
+    """Read FILE, FILE:PART or a literal, for one of `inputs`."""
+    file, part = _file_in(source)
+    return _read_part(file, part, inputs, note) if file else _literal(source, inputs, note)
+
+
+def _read_sample(source: str, inputs: Mapping[str, Spec], note: Note) -> Item | Archive | Rows:
+    """As `_read_source`, but a table may be a data set."""
+    file, part = _file_in(source)
+    if file is None:
+        return _literal(source, inputs, note)
+    return read_rows(file, part, inputs, note) or _read_part(file, part, inputs, note)
+
+
+def _file_in(source: str) -> tuple[InputFile | None, str | None]:
     if _exists(source):
-        content = _noted(read_file(source), note)
-        return columns.unpacked(content, inputs) if isinstance(content, Table) else content
-    if (literal := parse_literal(source)) is not None:
-        return literal
+        return input_file(source), None
     path, _, part = source.rpartition(":")
-    whole = _noted(read_file(path), note) if path and _exists(path) else None
+    return (input_file(path), part) if path and _exists(path) else (None, None)
+
+
+def _read_part(
+    file: InputFile, part: str | None, inputs: Mapping[str, Spec], note: Note
+) -> Item | Archive:
+    whole = _noted(content_of(file), note)
+    if part is None:
+        return columns.unpacked(whole, inputs) if isinstance(whole, Table) else whole
     if isinstance(whole, Table):
         return columns.chosen(whole, [part] if part in whole.names.values() else part.split(","))
     if not isinstance(whole, Mapping):
-        cause = f"there is no file {source}, and it is not a number or a list."
-        raise InputError(cause, file=source)
+        raise _no_file(f"{file.label}:{part}")
     if part not in whole:
-        cause = f"{path} has no array {part!r}."
-        raise InputError(cause, remedy=f"It has {listed(whole) or 'none'}.", file=path)
+        cause = f"{file.label} has no array {part!r}."
+        raise InputError(cause, remedy=f"It has {listed(whole) or 'none'}.", file=file.label)
     return whole[part]()
+
+
+def _literal(text: str, inputs: Mapping[str, Spec], note: Note) -> Item:
+    """A string is typed as it is, and a sequence or a dictionary as JSON."""
+    specs = list(inputs.values())
+    if len(specs) != 1 or specs[0].kind == "tensor":
+        if (numbers := parse_literal(text)) is None:
+            raise _no_file(text)
+        return numbers
+    (spec,) = specs
+    if spec.kind == "string":
+        if is_unknown(spec, text):
+            note(f"input {spec.name!r} is {brief(text)}, which the model does not know.")
+        return boxed(text)
+    try:
+        if spec.kind == "sequence":
+            return boxed(cells.as_list(text))
+        return boxed(cells.as_dictionary(text, has_integer_keys(spec)))
+    except ValueError as error:
+        raise InputError(f"input {spec.name!r} {error}, and there is no such file.") from None
+
+
+def _no_file(source: str) -> InputError:
+    return InputError(f"there is no file {source}, and it is not a number or a list.", file=source)
 
 
 def _noted(content: Content, note: Note) -> Content:

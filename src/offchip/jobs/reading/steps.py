@@ -37,6 +37,7 @@ class Steps:
     series: dict[str, Series]  # all of one length
     constants: Feed
     initial: Feed  # for inputs that are fed back after the first step
+    are_independent: bool = False  # as the rows of a table are, so that nothing is fed back
 
     def __len__(self) -> int:
         return min((each.length for each in self.series.values()), default=1)

@@ -17,7 +17,7 @@ from offchip.jobs.writing.targets import Target, outputs_for
 from offchip.media.audio import WavWriter
 from offchip.media.images import write_png
 from offchip.media.npy import NpyWriter, npz_members
-from offchip.spec import Array
+from offchip.spec import Array, is_keyed
 
 _Write = Callable[[Batch], None]
 
@@ -75,12 +75,12 @@ def _writer(
 
 
 def _labels(results: Sequence[Result]) -> dict[str, Array]:
-    """What a classifier's probabilities are of, unless an output has taken the name."""
+    """The keys of probabilities and other dictionaries, unless an output has taken the name."""
     specs = {result.spec.name: result.spec for result in results}
     return {
         f"{name}_labels": np.array(spec.labels)
         for name, spec in specs.items()
-        if spec.kind == "probabilities" and f"{name}_labels" not in specs
+        if is_keyed(spec) and f"{name}_labels" not in specs
     }
 
 

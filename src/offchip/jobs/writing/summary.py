@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from offchip.jobs.running import Result
-from offchip.spec import Array
+from offchip.spec import Array, is_keyed
 
 KEPT_VALUES = 4096
 
@@ -23,8 +23,8 @@ class Summary:
 
     def __init__(self, first: Result) -> None:
         self.spec, self.is_streamed = first.spec, first.steps is not None
-        self.shape, self.dtype = first.whole_shape, first.array.dtype
-        self.size, self.is_text = math.prod(self.shape), self.dtype.kind in "UO"
+        self._step_shape, self._steps = first.step_shape, 0
+        self.dtype, self.is_text = first.array.dtype, first.array.dtype.kind in "UO"
         self.head: Array = np.empty(0, self.dtype)
         self.tail = self.head
         self.least: Any = None
@@ -32,10 +32,19 @@ class Summary:
         self.non_finite, self._total = 0, 0.0
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return (self._steps, *self._step_shape) if self.is_streamed else self._step_shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def mean(self) -> float:
         return self._total / (self.size - self.non_finite)
 
     def add(self, array: Array) -> None:
+        self._steps += len(array) if self.is_streamed else 1
         flat, kept = array.ravel(), max(KEPT_VALUES, len(self.spec.labels))
         self.head = np.concatenate([self.head, flat[: KEPT_VALUES - len(self.head)]])
         self.tail = np.concatenate([self.tail, flat[-kept:]])[-kept:]
@@ -50,9 +59,9 @@ class Summary:
             self._total += float(finite.sum(dtype=np.float64))
 
     def likeliest(self, count: int) -> list[tuple[str | int, float]]:
-        """A classifier's labels with their probabilities, at the last step. Else nothing."""
+        """The greatest probabilities, or values of another dictionary, at the last step."""
         labels = self.spec.labels
-        if self.spec.kind != "probabilities" or not labels:
+        if not is_keyed(self.spec) or not labels:
             return []
         last = self.tail[-len(labels) :]
         return [(labels[index], last[index]) for index in np.argsort(-last, kind="stable")[:count]]

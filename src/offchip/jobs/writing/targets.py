@@ -11,10 +11,10 @@ from offchip.errors import InputError, listed
 from offchip.jobs.running import Batch
 from offchip.jobs.writing import layouts
 from offchip.media.audio import Sound
-from offchip.media.content import Item
 from offchip.spec import Spec, show_shape, usual_shape
 
-SUFFIXES = (".npz", ".npy", ".wav", ".png")
+TABLE_SUFFIXES = (".csv", ".jsonl")
+SUFFIXES = (".npz", ".npy", ".wav", ".png", *TABLE_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Target:
     @property
     def suffix(self) -> str:
         return self.path.suffix.lower()
+
+    @property
+    def is_table(self) -> bool:
+        return self.suffix in TABLE_SUFFIXES
 
 
 def parse_targets(arguments: Iterable[str]) -> list[Target]:
@@ -59,12 +63,12 @@ def _is_name(text: str) -> bool:
 
 def check_target(target: Target, specs: Mapping[str, Spec], streamed: bool) -> None:
     """Refuse, before the model runs, what the declared outputs already rule out."""
-    if streamed and target.suffix == ".png":
+    if streamed and (target.suffix == ".png" or target.is_table):
         raise InputError(
             f"{target.path} cannot hold the steps of a stream.", remedy="Write a .npz file."
         )
     known = {n: usual_shape(s) for n, s in specs.items() if s.shape is not None and all(s.shape)}
-    if target.suffix == ".npy" or (target.suffix != ".npz" and len(known) == len(specs)):
+    if target.suffix == ".npy" or (target.suffix in (".wav", ".png") and len(known) == len(specs)):
         _choose(target, specs, known)
 
 
@@ -72,13 +76,13 @@ def outputs_for(target: Target, batch: Batch) -> list[str]:
     """The outputs that go into a file, now that their shapes are known."""
     specs = {name: result.spec for name, result in batch.items()}
     if target.suffix == ".npz":
-        return _candidates(target, specs)
+        return candidates(target, specs)
     return [_choose(target, specs, {name: result.step_shape for name, result in batch.items()})]
 
 
 def output_rate(
     stated: int | None,
-    given: Iterable[Item],
+    given: Iterable[object],
     targets: Sequence[Target],
     warn: Callable[[str], None],
 ) -> int | None:
@@ -103,7 +107,7 @@ def output_rate(
     return rate
 
 
-def _candidates(target: Target, specs: Mapping[str, Spec]) -> list[str]:
+def candidates(target: Target, specs: Mapping[str, Spec]) -> list[str]:
     """An intermediate tensor goes only where its name is given."""
     if target.output:
         return [target.output]
@@ -114,7 +118,7 @@ def _choose(
     target: Target, specs: Mapping[str, Spec], shapes: Mapping[str, tuple[int, ...]]
 ) -> str:
     """The one output that a .npy, .wav or .png file is to hold."""
-    names = _candidates(target, specs)
+    names = candidates(target, specs)
     fitting = [name for name in names if _fits(target.suffix, specs[name], shapes.get(name, ()))]
     if target.suffix == ".png":
         fitting = [name for name in fitting if specs[name].image] or fitting
