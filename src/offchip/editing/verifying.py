@@ -192,6 +192,7 @@ class _Comparer:
             yield f"The new model does not run{where}: {op}{error.cause}"
 
     def _measure(self, record: _Record, actual: list[Array], expected: list[Array]) -> None:
+        results = list(self._pair.result.interface.outputs.values())
         for position, (spec, a, e) in enumerate(zip(self._specs, actual, expected, strict=True)):
             if position in self._random:
                 if a.squeeze().shape == e.squeeze().shape:
@@ -199,6 +200,8 @@ class _Comparer:
                 found: Difference | None = difference(spec.name, a, e, self._standard.tolerance)
             elif spec.kind == "label" and any(s.kind == "probabilities" for s in self._specs):
                 continue
+            elif spec.kind == "label" and results[position].kind == "tensor":  # an integer itself
+                found = agreement(spec.name, a, np.array(spec.labels)[e], self._standard)
             else:
                 found = agreement(spec.name, a, e, self._standard)
             if found:

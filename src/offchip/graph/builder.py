@@ -25,6 +25,7 @@ from offchip.graph.value import Dim, Value
 from offchip.graph.weight import Weight
 from offchip.spec import working_dtype
 
+PRODUCER = "offchip"
 Dims = Sequence[Dim | None]
 
 
@@ -36,7 +37,7 @@ class Builder:
 
     def __init__(self, name: str = "main") -> None:
         self.graph = ir.Graph([], [], nodes=[], name=name, opset_imports={"": schemas.OPSET})
-        self.model = ir.Model(self.graph, ir_version=schemas.IR_VERSION, producer_name="offchip")
+        self.model = ir.Model(self.graph, ir_version=schemas.IR_VERSION, producer_name=PRODUCER)
         self.model.meta["builder"] = self
         self.origin: Origin | None = None  # given to each new node
         self.states = 0  # how many of the last inputs, and of the last outputs, are states

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -71,6 +72,7 @@ class Scope:
     opset: int
     read_weight: Callable[[onnx.TensorProto], Weight]
     extensions: Mapping[str, Extension]  # by qualified op type
+    keeps_float64: bool = False
     names: ChainMap[str, Typed | onnx.TensorProto | None] = field(default_factory=ChainMap)
     bound: Mapping[str, Any] = field(default_factory=dict)  # a function's attributes
     origin: Origin | None = None  # set within the definition of a standard op
@@ -100,6 +102,8 @@ class Scope:
             raise ValueError(f"nothing before it gives {name!r}")
         if isinstance(found, onnx.TensorProto):
             weight = self.read_weight(found)
+            if self._is_exact(weight.stored_dtype):
+                weight = Weight(weight.stored, weight.dims, np.float64, dtype=np.float64)
             found = self.names[name] = Typed(self.g.constant(weight), weight.stored_dtype)
         return found
 
@@ -108,12 +112,17 @@ class Scope:
         value, declared = x
         if isinstance(value.type, ir.SequenceType):
             return x
-        value = self.g.cast(value, working_dtype(declared))
+        value = self.g.cast(
+            value, declared if self._is_exact(declared) else working_dtype(declared)
+        )
         # Integers wrap in any precision. Types of under two bytes were rounded as they were made.
         narrow_float = declared.kind in "fV" and declared.itemsize == 2
         if declared.kind in "iu" or (narrow_float and self.precision == "declared"):
             value = self.g.rounded(value, declared)
         return Typed(value, declared)
+
+    def _is_exact(self, declared: np.dtype[Any]) -> bool:
+        return self.keeps_float64 and declared == np.float64
 
     def _run_nodes(self, protos: Iterable[onnx.NodeProto]) -> None:
         for proto in protos:

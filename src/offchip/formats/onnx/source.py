@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,13 @@ import onnx_ir as ir
 from offchip.errors import ModelError, OffchipError, UnsupportedError
 from offchip.formats.onnx import versions
 from offchip.formats.onnx.file_node import Extension, Typed
+from offchip.formats.onnx.labels import as_places, input_lookups, output_lookups, with_listed_keys
 from offchip.formats.onnx.read import OnnxFile, declared_dims, element_type
 from offchip.formats.onnx.replay import Scope, standard_opset, unsupported
-from offchip.graph.builder import Builder
+from offchip.graph.builder import PRODUCER, Builder
 from offchip.graph.source import Source
 from offchip.graph.weight import Weight
-from offchip.spec import Interface, Precision, Spec, working_dtype
+from offchip.spec import Interface, Precision, Spec, graph_dtype, is_coded
 
 STAND_IN_NOTE = "The weights are missing and random ones stand in: the outputs mean nothing."
 _FLOAT64_NOTE = "The model has float64 tensors, which are computed in float32."
@@ -34,7 +36,10 @@ class OnnxSource(Source):
         self.file = file
         self.notes = [STAND_IN_NOTE] if STAND_IN_NOTE in str(file.proto.doc_string) else []
         self._random_weights, self._extensions = random_weights, extensions or {}
-        self._graph, self._labels = file.proto.graph, _label_lookups(file.proto.graph)
+        self._graph = file.proto.graph
+        self._strings, self._labels = input_lookups(self._graph), output_lookups(self._graph)
+        # offchip writes float64 only for a classic model, whose thresholds need every digit.
+        self._keeps_float64 = file.proto.producer_name == PRODUCER
         weights = {tensor.name for tensor in self._graph.initializer}
         self._inputs = {x.name: x for x in self._graph.input}
         self.interface = Interface(
@@ -57,28 +62,35 @@ class OnnxSource(Source):
     ) -> ir.Model:
         opset = self._runnable_opset()
         g = Builder()
-        scope = Scope(g, self.file, precision, opset, self._weight, self._extensions)
+        scope = Scope(
+            g, self.file, precision, opset, self._weight, self._extensions, self._keeps_float64
+        )
         given = {}
         for name, dims in self.input_dims.items():
-            declared = self.interface.inputs[name].dtype
+            spec = self.interface.inputs[name]
             try:
-                given[name] = g.input(name, working_dtype(declared), (shapes or {}).get(name, dims))
+                given[name] = g.input(name, graph_dtype(spec), (shapes or {}).get(name, dims))
             except ValueError as error:
                 raise ModelError(
                     f"{error}.", file=self.file.path, place=f"input {name!r}"
                 ) from None
+            declared = given[name].element if is_coded(spec) else spec.dtype
             scope.names[name] = scope.held(Typed(given[name], declared))
+        for lookup in self._strings.values():
+            places = g.constant(as_places(lookup), np.int64)
+            scope.names[lookup.value] = Typed(places, places.element)
         scope.run(self._graph, skip=self._labels.keys())
         g.origin = None
         for name, spec in self.interface.outputs.items():
             if spec.intermediate:
                 g.output(name, g.intermediates[name])
                 continue
-            source = self._labels[name][0] if name in self._labels else name
+            source = self._labels[name].value if name in self._labels else name
             if source not in scope.names:
                 raise ModelError(f"no node gives the output {name!r}.", file=self.file.path)
             g.output(name, given.get(source) or scope.value(source).value)
-        if any(x.declared == np.float64 for x in scope.names.values() if isinstance(x, Typed)):
+        types = {x.declared.name for x in scope.names.values() if isinstance(x, Typed)}
+        if not self._keeps_float64 and "float64" in types:
             self._note(_FLOAT64_NOTE)
         return g.finish()
 
@@ -99,13 +111,18 @@ class OnnxSource(Source):
 
     def _spec(self, declared: onnx.ValueInfoProto, role: str) -> Spec:
         name, where = declared.name, f"{self.file.path}: {role} {declared.name!r}"
-        if role == "output" and name in self._labels:
-            return Spec(name, np.dtype(str), (), kind="label", labels=self._labels[name][1])
+        if role == "input" and name in self._strings:
+            return replace(self._strings[name].spec(name), tabular=self._keeps_float64)
+        if role == "output" and (lookup := self._labels.get(name)):
+            label = Spec(name, np.dtype(str), (), kind="label", labels=lookup.labels)
+            return lookup.spec(name) if lookup.rank else label
         if not declared.type.HasField("tensor_type"):
             raise UnsupportedError(f"{where} is not a tensor, and offchip passes only tensors.")
         dims = declared_dims(declared.type)
         shape = None if dims is None else tuple(d if isinstance(d, int) else None for d in dims)
-        return Spec(name, element_type(declared.type.tensor_type.elem_type, where), shape)
+        dtype = element_type(declared.type.tensor_type.elem_type, where)
+        spec = Spec(name, dtype, shape, tabular=self._keeps_float64 and dtype == np.float64)
+        return with_listed_keys(spec, self.file.proto) if role == "input" else spec
 
     def _overridable(self, weights: Collection[str]) -> dict[str, Spec]:
         """The weights that are inputs too. Before version 4 of the format, all had to be."""
@@ -125,18 +142,3 @@ class OnnxSource(Source):
     def _note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
-
-
-def _label_lookups(graph: onnx.GraphProto) -> dict[str, tuple[str, tuple[str, ...]]]:
-    """The outputs that pick one string from a table: for each, the index's name and the table."""
-    tables = {t.name: t for t in graph.initializer if t.data_type == onnx.TensorProto.STRING}
-    scalars = {y.name for y in graph.output if declared_dims(y.type) == []}
-    return {
-        node.output[0]: (
-            node.input[1],
-            tuple(label.decode(errors="replace") for label in tables[node.input[0]].string_data),
-        )
-        for node in graph.node
-        if node.op_type == "Gather" and len(node.input) == 2 and node.input[0] in tables
-        if scalars.intersection(node.output[:1])
-    }

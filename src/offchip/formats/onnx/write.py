@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime
@@ -13,11 +12,11 @@ import onnxruntime
 from offchip.base.files import StrPath, require_room, whole_file, writable_path
 from offchip.base.interrupts import uninterrupted
 from offchip.errors import InputError
-from offchip.graph.builder import Builder
+from offchip.formats.onnx.labels import name_labels
 from offchip.graph.rewrites import dodge_faults, tidy
 from offchip.graph.source import Source
 from offchip.graph.weight import reading_weights, weight_bytes
-from offchip.spec import Interface, Precision, check_precision
+from offchip.spec import Precision, check_precision
 
 INLINE_BYTES = 2**31 - 2**26  # protobuf stops at 2 GB, and the nodes need room too
 
@@ -58,28 +57,6 @@ def onnx_faults(path: Path) -> list[str]:
     except Exception as error:  # its exceptions share no base class
         return [f"ONNX Runtime cannot load the file: {error}"]
     return []
-
-
-def name_labels(model: ir.Model, interface: Interface) -> None:
-    """Engines give a classifier's label as an index, but a file must carry the labels."""
-    g = Builder.of(model)
-    for position, spec in enumerate(interface.outputs.values()):
-        if spec.kind != "label":
-            continue
-        index, labels = model.graph.outputs[position], np.array(spec.labels)
-        table: ir.TensorProtocol
-        if labels.dtype.kind == "U":
-            table = ir.StringTensor(
-                [str(label).encode() for label in labels], shape=ir.Shape(labels.shape)
-            )
-        else:
-            table = ir.Tensor(labels)
-        name, index.name = index.name, f"{index.name}:index"
-        listed = ir.val(f"{name}:labels", const_value=table)
-        label = ir.val(name, table.dtype, [])
-        model.graph.append(ir.node("Gather", [listed, index], outputs=[label]))
-        model.graph.outputs[position] = label
-    g.finish()
 
 
 def _save_with_data(model: ir.Model, path: Path) -> Path:

@@ -7,7 +7,7 @@ from typing import Any, cast
 import onnx_ir as ir
 
 from offchip.errors import InputError
-from offchip.formats.onnx.write import name_labels
+from offchip.formats.onnx.labels import name_labels
 from offchip.formats.ryzen import bundle, meta, report
 from offchip.formats.ryzen.bfp import Rounding
 from offchip.formats.ryzen.partition import folder as files
