@@ -56,12 +56,12 @@ def first_unmatched(
 
 
 def _blaming(culprits: Sequence[_Result]) -> Unmatched:
-    """If the model has nothing like the first, what comes of it may show which op is meant."""
+    """If the model has nothing like the first, what comes of it alone may show the op."""
     first = culprits[0]
     assert first.call is not None  # an input always matches
     following = {first}
     for y in culprits:
-        if y is first or following.intersection(y.operands):
+        if y is first or following.issuperset(y.operands):
             following.add(y)
             if y.nearest:
                 later = None if y is first else y.call
@@ -77,14 +77,13 @@ def _goes_on(model: Trace, source: Step) -> bool:
 
 def _culprits(results: Sequence[_Result], ends: Sequence[_Result]) -> list[_Result]:
     carrying = set(ends)
-    merged: set[_Result] = set()  # a later result is right, so these were right too
+    cleared: set[_Result] = set()  # not in the model, but what comes of them is right
     for result in reversed(results):
         if result in carrying and not result.matches:
             carrying.update(result.operands)
-        if result in merged or (result.matches and result.is_telling):
-            merged.update(result.operands)
-    wrong = (y for y in results if y in carrying and not (y.matches or y.is_mask))
-    return [y for y in wrong if y.nearest or y not in merged]
+        if result in cleared or (result.matches and result.is_telling):
+            cleared.update(x for x in result.operands if x.nearest is None)
+    return [y for y in results if y in carrying and not (y.matches or y.is_mask or y in cleared)]
 
 
 class _Matcher:
