@@ -41,6 +41,8 @@ class Spec:
             narrowed to float32, and a table can give it row by row.
         closed: Whether a value or a key that is not in `labels` is refused.
         passes: For an output, the input whose unknown strings or keys it returns as they came.
+        sequences: Whether its axes are sequence, batch, channels, height and width. An array
+            may then leave out the first two, or if it holds vectors, the last two.
     """
 
     name: str
@@ -59,6 +61,7 @@ class Spec:
     tabular: bool = False
     closed: bool = False
     passes: str | None = None
+    sequences: bool = False
 
     @cached_property
     def _places(self) -> dict[Any, int]:

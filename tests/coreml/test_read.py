@@ -80,22 +80,10 @@ def test_a_single_file_is_known_by_its_content(corpus, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("path", "kind"),
-    [
-        ("nn-image2image", "legacy neuralnetwork"),
-        ("espresso-uxmodel", "espresso"),
-    ],
-)
-def test_other_kinds_are_named(path, kind, corpus):
-    assert kind in refusal(opened, corpus / path, kind=UnsupportedError)
-
-
-@pytest.mark.parametrize(
     ("numbers", "kind"),
     [
         ({"": 2000}, "is a model of the kind textClassifier"),
         ({"": 200, "model0/": 2002}, "model0 is a model of the kind visionFeaturePrint"),
-        ({"": 202, "model0/": 500, "model1/": 610}, "legacy neuralnetwork"),
     ],
 )
 def test_other_compiled_kinds_are_named(numbers, kind, tmp_path):

@@ -169,11 +169,17 @@ def test_assets():
         asset.from_memory(spec, {"../weight.bin": weights})
 
 
-def test_a_legacy_model_converts_and_says_why_it_cannot_run():
+def test_a_legacy_model_predicts_in_its_declared_type_compiled_or_not():
     program = mb.program([mb.TensorSpec((2,))])(lambda x: mb.relu(x=x))
     model = ct.convert(program, convert_to="neuralnetwork")
-    with pytest.raises(RuntimeError, match="legacy neuralnetwork"):
-        model.predict({"x": np.float32([1, 2])})
+    spec = model.get_spec()
+    spec.description.output[
+        0
+    ].type.multiArrayType.dataType = ct.proto.FeatureTypes_pb2.ArrayFeatureType.DOUBLE
+    model = ct.models.MLModel(spec)
+    for each in model, ct.models.CompiledMLModel(model.get_compiled_model_path()):
+        (y,) = each.predict({"x": np.float32([-1, 2])}).values()
+        assert (y.tolist(), y.dtype) == ([0, 2], np.float64)
 
 
 def test_the_only_device_is_the_cpu():

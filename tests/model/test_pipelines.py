@@ -94,7 +94,9 @@ def test_broken_pipelines_are_explained(chain, tmp_path):
 
     assert "(stage 1) needs 'more'" in refusal(lambda spec: spec.description.input.pop())
     assert "no stage gives" in refusal(lambda spec: spec.pipeline.models.pop())
-    assert "legacy" in refusal(lambda spec: spec.pipeline.models.add().neuralNetwork.SetInParent())
+    assert "lists no inputs" in refusal(
+        lambda spec: spec.pipeline.models.add().neuralNetwork.SetInParent()
+    )
 
     narrow = convert(lambda y: mb.relu(x=y), (1, 8))
     with pytest.raises(offchip.ModelError, match=r"shape \[1, 8\], but is given \[1, 16\]"):

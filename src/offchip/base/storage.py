@@ -61,15 +61,18 @@ class Storage(ABC):
     def exists(self, name: str) -> bool:
         return self.size(name) is not None
 
+    def missing(self, name: str) -> ModelError:
+        return ModelError(
+            f"{self.shown(name)} is missing.",
+            remedy="Copy or download the whole model.",
+            file=self.shown(name),
+        )
+
     def require(self, name: str, what: str) -> int:
         """Return the size of a file, having checked that nothing else stands in its place."""
         size = self.size(name)
         if size is None:
-            raise ModelError(
-                f"{self.shown(name)} is missing.",
-                remedy="Copy or download the whole model.",
-                file=self.shown(name),
-            )
+            raise self.missing(name)
         if fault := failed_download(self.shown(name), self.head(name), size, what):
             raise fault
         return size

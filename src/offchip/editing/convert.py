@@ -20,7 +20,7 @@ from offchip.editing.saving import (
 )
 from offchip.errors import InputError, VerificationError, listed
 from offchip.formats.base import Format
-from offchip.formats.coreml.converting import FloatType, Wishes, as_coreml
+from offchip.formats.coreml.converting import FloatType, Wishes, as_coreml, opened
 from offchip.formats.coreml.read_back import facts_of
 from offchip.formats.table import find, format_of
 from offchip.inputs.allowed_shapes import allowing, parse_patterns
@@ -139,7 +139,7 @@ def _to_onnx(
             remedy="For a file that rounds as an fp16 model does, use `offchip export --precision"
             " declared`.",
         )
-    source = format.open(wishes.function, wishes.random_weights)
+    source = opened(format, wishes.function, wishes)
     inputs = allowing(source.interface, wishes.shapes).inputs
     shapes = {n: spec.shape for n, spec in inputs.items() if spec != source.interface.inputs[n]}
     notes = []

@@ -158,7 +158,8 @@ class Builder:
     def rounded(self, x: Value, dtype: DTypeLike) -> Value:
         """`x` as the narrow type would hold it: rounded, overflowed or wrapped, and wide again."""
         dtype = np.dtype(dtype)
-        if dtype == x.element or (x.fits is not None and x.fits == dtype):
+        is_wider = dtype == np.float64 and x.element == np.float32
+        if dtype == x.element or is_wider or (x.fits is not None and x.fits == dtype):
             return x
         result = self._rounded_update(x, dtype) or self.cast(
             self.cast(x, dtype), working_dtype(dtype)

@@ -77,6 +77,14 @@ class Source(ABC):
         """If it can, make `lower` give each input and output a first axis, for many samples."""
         raise NotImplementedError
 
+    @property
+    def can_take_sequences(self) -> bool:
+        return False
+
+    def take_sequences(self) -> None:
+        """If it can, give the arrays of its interface two first axes: sequence and batch."""
+        raise NotImplementedError
+
     def element_types(self) -> set[str]:
         """The names of the types that the model computes in, or stores weights in."""
         values = (x for node in self.lower("declared").graph.all_nodes() for x in node.inputs)

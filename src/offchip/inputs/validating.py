@@ -53,6 +53,8 @@ def checked_array(spec: Spec, value: Any, role: str = "input") -> Array:
         array = _converted(spec, value, role)
     if spec.closed and spec.dtype.kind == "i":
         coding.check_categories(spec, array)
+    if spec.sequences and array.ndim < 5:
+        array = _with_five_axes(array, usual_shape(spec))
     if array.shape != spec.shape:
         if _differ_by_ones(spec, array.shape):
             array = array.reshape(usual_shape(spec))
@@ -75,6 +77,15 @@ def checked_rows(interface: Interface, rows: Sequence[Mapping[str, Any]]) -> lis
         return np.stack([_checked_or_default(spec, value) for value in values])
 
     return list(map(column, interface.inputs.values()))
+
+
+def has_more_axes(interface: Interface, inputs: Mapping[str, Any]) -> bool:
+    """Whether any input is given as an array with more axes than it declares."""
+    return isinstance(inputs, Mapping) and any(
+        getattr(inputs.get(name), "ndim", 0) > len(spec.shape)
+        for name, spec in interface.inputs.items()
+        if spec.shape and not spec.image
+    )
 
 
 def shape_fault(spec: Spec, shape: tuple[int, ...]) -> str | None:
@@ -103,6 +114,12 @@ def _differ_by_ones(spec: Spec, shape: tuple[int, ...]) -> bool:
     if not spec.tabular or spec.shape is None:
         return {shape, spec.shape} == {(), (1,)}
     return [n for n in shape if n != 1] == [n for n in spec.shape if n != 1]
+
+
+def _with_five_axes(array: Array, usual: tuple[int, ...]) -> Array:
+    holds_vectors = usual[-2:] == (1, 1) and array.shape[-1:] == usual[2:3] and array.ndim <= 3
+    shape = (*array.shape, 1, 1) if holds_vectors else array.shape
+    return array.reshape((1,) * (5 - len(shape)) + shape)
 
 
 def _check_names(specs: dict[str, Spec], inputs: Mapping[str, Any]) -> None:

@@ -17,10 +17,10 @@ from offchip.errors import InputError, listed
 from offchip.formats.table import find, format_of
 from offchip.inputs import coding, pixels
 from offchip.inputs.stepper import Stepper
-from offchip.inputs.validating import checked_feed, checked_rows
+from offchip.inputs.validating import checked_feed, checked_rows, has_more_axes
 from offchip.loading.fallback import WithFallback
 from offchip.loading.files import ModelFiles
-from offchip.loading.options import InRows, Options, Overriding
+from offchip.loading.options import InRows, InSequences, Options, Overriding
 from offchip.loading.preparing import Prepared, prepare
 from offchip.locate.paths import address_of
 from offchip.spec import Array, Spec
@@ -48,6 +48,7 @@ class LoadedModel:
 
             self.warnings = [*self.warnings, *version_warnings()]
         self.from_cache, self.rows_at_once = prepared.from_cache, prepared.rows_at_once
+        self._has_form_for_sequences = prepared.has_form_for_sequences
         self._overriding = lru_cache(_MOST_OVERRIDINGS)(
             partial(_overriding, self.address, self.files, options)
         )
@@ -89,6 +90,8 @@ class LoadedModel:
             inputs = {name: x for name, x in inputs.items() if name not in left_out}
             if (other := self.taking(inputs)) is not self:
                 return other.predict(inputs, state, spent)
+        if self._has_form_for_sequences and has_more_axes(interface, inputs):
+            return self._for_sequences.predict(inputs, state, spent)
         feed = list(checked_feed(interface, inputs).values())
         if isinstance(state, State):
             results = run_with_state(self.engine, feed, state, interface.states)
@@ -123,6 +126,13 @@ class LoadedModel:
         self.files.verify()
         return engine
 
+    @cached_property
+    def _for_sequences(self) -> LoadedModel:
+        self.files.verify()
+        model = LoadedModel(self.files.path, InSequences(**asdict(self.options)))
+        self.files.verify()
+        return model
+
     def make_state(self) -> State:
         return State(self.interface.states, rounds=self.options.precision == "declared")
 
@@ -130,6 +140,8 @@ class LoadedModel:
         return Stepper(self.predict, self.interface, self._ancestry, feedback, self.make_state)
 
     def profile(self, inputs: Mapping[str, Any], runs: int) -> list[Cost]:
+        if self._has_form_for_sequences and has_more_axes(self.interface, inputs):
+            return self._for_sequences.profile(inputs, runs)
         feed = list(checked_feed(self.interface, inputs).values())
         return self.engine.profile([*feed, *map(zero_state, self.interface.states.values())], runs)
 

@@ -82,3 +82,12 @@ class Overriding(Options):
     @property
     def shaping(self) -> tuple[object, ...]:
         return *super().shaping, self.weights
+
+
+@dataclass(frozen=True)
+class InSequences(Options):
+    """For a second preparation of a model, after `Source.take_sequences`."""
+
+    @property
+    def shaping(self) -> tuple[object, ...]:
+        return *super().shaping, "sequences"

@@ -20,7 +20,7 @@ from offchip.formats.table import format_of
 from offchip.inputs.feedback import Ancestry
 from offchip.loading import cache
 from offchip.loading.files import ModelFiles
-from offchip.loading.options import InRows, Options, Overriding
+from offchip.loading.options import InRows, InSequences, Options, Overriding
 from offchip.locate.layout import OWN_SUFFIXES
 from offchip.spec import Interface
 
@@ -43,6 +43,7 @@ class Prepared:
     warnings: list[str]  # about how it is run
     from_cache: bool
     rows_at_once: int  # the most samples to run together; 1 if it has no form for more
+    has_form_for_sequences: bool
 
 
 def prepare(path: Path, options: Options, shapes: Shapes | None = None) -> Prepared:
@@ -59,6 +60,8 @@ def prepare(path: Path, options: Options, shapes: Shapes | None = None) -> Prepa
         source.take_as_inputs(options.weights)
     elif isinstance(options, InRows):
         source.take_rows()
+    elif isinstance(options, InSequences):
+        source.take_sequences()
     source.give_as_outputs(options.extra_outputs)
     others = (file.absolute() for file in source.files)
     beyond = digests(file for file in others if str(file) not in known)
@@ -125,6 +128,7 @@ class _Job:
                 "ancestry": distances,
                 "notes": self.source.notes,
                 "rows_at_once": rows_at_once,
+                "sequences": self.source.can_take_sequences,
                 "path": str(self.files.path),
                 "digests": self.files.digests,
                 **chosen._asdict(),
@@ -156,6 +160,7 @@ def _open(folder: Path, options: Options, from_cache: bool = False) -> Prepared:
         [manifest["warning"]] if manifest["warning"] else [],
         from_cache,
         manifest["rows_at_once"],
+        manifest["sequences"],
     )
 
 

@@ -20,7 +20,7 @@ _BUNDLES = (
 BUNDLE_SUFFIXES = (".mlmodelc", ".mlpackage")
 FILE_SUFFIXES = (".mlmodel", ".mil")
 # Of the files in a bundle, those that are the model's own. Anything else was put there by a user.
-OWN_SUFFIXES = (".bin", ".DAT", ".json", ".mil", ".mlmodel")
+OWN_SUFFIXES = (".bin", ".DAT", ".json", ".mil", ".mlmodel", ".net", ".shape", ".weights")
 RYZEN_WRAPPER = "replaced.onnx"
 
 

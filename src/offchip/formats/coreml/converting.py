@@ -16,7 +16,7 @@ from offchip.formats.coreml.passes.retargeting import (
     opset_for,
     opset_of,
 )
-from offchip.formats.coreml.read import CoreMLModel
+from offchip.formats.coreml.read import CoreMLModel, in_sequences
 from offchip.formats.coreml.stand_in import with_stand_ins
 from offchip.graph.source import Source
 from offchip.inputs.allowed_shapes import Patterns, allowing, show_allowed, widens
@@ -55,7 +55,9 @@ def as_coreml(format: Format, wishes: Wishes) -> Converted:
     else:
         names = [model.choose_function(wishes.function)]
         model = _with_one_function(model, names[0])
-    sources: dict[str | None, Source] = {n: format.open(n, wishes.random_weights) for n in names}
+    sources: dict[str | None, Source] = {n: opened(format, n, wishes) for n in names}
+    if model.network and _asks_for_sequences(wishes) and model.network.for_sequences:
+        model = in_sequences(model)
     if wishes.random_weights:
         functions = model.program.functions.items()
         model = model.with_functions({n: with_stand_ins(f, model.weights) for n, f in functions})
@@ -63,6 +65,14 @@ def as_coreml(format: Format, wishes: Wishes) -> Converted:
     if wishes.shapes:
         model = _with_shapes(model, wishes.shapes, notes)
     return finished(Converted(model, sources, "none", tuple(notes)), wishes)
+
+
+def opened(format: Format, function: str | None, wishes: Wishes) -> Source:
+    """In the form that the wished shapes are for."""
+    source = format.open(function, wishes.random_weights)
+    if source.can_take_sequences and _asks_for_sequences(wishes):
+        source.take_sequences()
+    return source
 
 
 def finished(draft: Converted, wishes: Wishes) -> Converted:
@@ -84,6 +94,8 @@ class _Finisher:
             return replace(model, stages=stages)
         if not model.is_network:
             return model
+        if model.network and model.network.refusal:
+            raise model.network.refusal
         if self.wishes.precision == "float32":
             wide = in_float32(model, keeps_interface=is_stage)
             if wide.program is not model.program and _has_compressed_weights(model):
@@ -110,6 +122,10 @@ class _Finisher:
                 raise
         self.notes.append(f"Some of its ops changed after ios{least}, so it keeps that opset.")
         return at_opset(model, least)
+
+
+def _asks_for_sequences(wishes: Wishes) -> bool:
+    return any(len(pattern) == 5 for patterns in wishes.shapes.values() for pattern in patterns)
 
 
 def _has_compressed_weights(model: CoreMLModel) -> bool:

@@ -1,5 +1,6 @@
 """What `inspect` says about a Core ML model."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -41,6 +42,8 @@ def describe(path: Path, model: CoreMLModel, request: DescribeRequest) -> Descri
     refused = {kind: len(uses) for kind, uses in sorted(unsupported(body).items())}
     for refusal in filter(None, map(refusal_for, operations(body.body))):
         request.warn(str(refusal))
+    for note in model.notes:
+        request.warn(note)
     lowered = None if refused else _lowered_flops(model, name, flexible, request.warn)
     total, exact = lowered or (declared_flops(body) or None, False)
     oldest = oldest_release(model)
@@ -49,6 +52,7 @@ def describe(path: Path, model: CoreMLModel, request: DescribeRequest) -> Descri
         "format": model.format,
         "kind": model.kind,
         "stages": [stage.kind for stage in model.stages],
+        "layers": _layers(model),
         "opset": f"ios{body.opset}",
         "oldest_systems": oldest and {"ios": oldest.ios, "macos": oldest.macos},
         "function": name,
@@ -99,9 +103,18 @@ def _tables(facts: Mapping[str, Any]) -> Iterator[Table]:
         for group in weights["groups"]
     ]
     yield Table(rows, "Weights", align="<<>>>")
+    yield Table([(f"{n:,}", kind) for kind, n in facts["layers"].items()], "Layers", align=">")
     yield Table([(f"{n:,}", kind) for kind, n in facts["ops"].items()], "Ops", align=">")
     metadata = facts["metadata"].items()
     yield Table([(key, one_line(value)) for key, value in metadata], "Metadata")
+
+
+def _layers(model: CoreMLModel) -> dict[str, int]:
+    """Of the legacy networks in it. Their ops are what offchip translates these to."""
+    counts = Counter(model.network.layers if model.network else ())
+    for stage in model.stages:
+        counts.update(_layers(stage))
+    return dict(counts.most_common())
 
 
 def _kind(facts: Mapping[str, Any]) -> str:

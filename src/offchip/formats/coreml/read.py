@@ -14,8 +14,8 @@ from offchip.formats.coreml.containers import kinds
 from offchip.formats.coreml.containers.bundle import (
     compiled_archive,
     compiled_description,
-    compiled_kind,
     compiled_stages,
+    espresso_kind,
 )
 from offchip.formats.coreml.containers.description import Description, Signature, description_from
 from offchip.formats.coreml.containers.manifest import root_model
@@ -24,7 +24,10 @@ from offchip.formats.coreml.containers.weights import Weights
 from offchip.formats.coreml.interface import DescriptionError, interface_of
 from offchip.formats.coreml.legacy.classic import table as classic
 from offchip.formats.coreml.legacy.classic.compiled import uncompiled
+from offchip.formats.coreml.legacy.espresso.reading import read_espresso
 from offchip.formats.coreml.legacy.linked import Links, reason_for_missing, with_own_weights
+from offchip.formats.coreml.legacy.network.reading import read_network
+from offchip.formats.coreml.legacy.translated import Network
 from offchip.formats.coreml.mil.program import Function, Program
 from offchip.formats.coreml.mil.protobuf import program_from
 from offchip.formats.coreml.mil.text import parse
@@ -56,6 +59,7 @@ class CoreMLModel:
     linked_files: tuple[Path, ...] = ()
     specification: int | None = None  # the version of the format, if `description` is not kept
     message: proto.Message | None = None  # the `Model` that was read, unless it is an ML Program
+    network: Network | None = None  # the neuralnetwork that the program was translated from
 
     @property
     def classifier(self) -> Classifier | None:
@@ -66,6 +70,12 @@ class CoreMLModel:
     def is_network(self) -> bool:
         """Whether it is written as an ML Program. Other kinds, such as trees, are only copied."""
         return self.kind.startswith(("mlProgram", "neuralNetwork"))
+
+    @property
+    def notes(self) -> list[str]:
+        """What its results rest on."""
+        own = self.network.notes if self.network else []
+        return list(dict.fromkeys(own + [note for stage in self.stages for note in stage.notes]))
 
     def with_functions(self, functions: Mapping[str, Function]) -> "CoreMLModel":
         """The same model if these are its functions already."""
@@ -106,6 +116,9 @@ def from_spec(
     if kind == "mlProgram":
         program = program_from(message.mlProgram, origin)
         return _assembled(format, origin, program, description, weights)
+    if kind.startswith("neuralNetwork"):
+        network = read_network(kind, getattr(message, kind), description, origin)
+        return _from_network(network, format, description, weights)
     declared = next(iter(description.signatures.values()))
     stages = tuple(
         from_spec(stage, weights, f"{origin} (stage {index})", links=links)
@@ -124,8 +137,8 @@ def read_compiled(storage: Storage, base: str = "", links: Links | None = None) 
     """Read the compiled model in a folder of the bundle: the top, or a pipeline's stage."""
     name = posixpath.join(base, "model.mil")
     if not storage.exists(name):
-        if error := compiled_kind(storage, base):
-            raise error
+        if kind := espresso_kind(storage, base):
+            return _read_espresso(kind, storage, base)
         if archive := compiled_archive(storage, base):
             spec, weights = uncompiled(archive, storage, base), Weights(storage, base)
             return from_spec(spec, weights, storage.shown(base), "mlmodelc", links)
@@ -135,6 +148,14 @@ def read_compiled(storage: Storage, base: str = "", links: Links | None = None) 
     program = parse(storage.text(name, "the program"), origin)
     description = compiled_description(storage, base)
     return _assembled("mlmodelc", origin, program, description, Weights(storage, base))
+
+
+def in_sequences(model: CoreMLModel) -> CoreMLModel:
+    """A network that has a form for sequences, in that form."""
+    assert model.network is not None and model.network.for_sequences is not None
+    network = replace(model.network, stage=model.network.for_sequences(), for_sequences=None)
+    opened = _as_model(network.stage, model.format, model.metadata, model.weights)
+    return replace(opened, kind=model.kind, specification=model.specification, network=network)
 
 
 def _read_path(path: Path, container: Container | None, links: Links) -> CoreMLModel:
@@ -156,8 +177,6 @@ def _translated(
     kind: str, message: proto.Message, declared: Signature, origin: str, links: Links
 ) -> Stage:
     """A model that is neither an ML Program nor a pipeline. `message` is the field of its kind."""
-    if kind.startswith("neuralNetwork"):
-        raise kinds.neural_network(origin, kind)
     if kind == "nonMaximumSuppression":
         return suppression_stage(message, declared, origin)
     if kind in classic.READERS:
@@ -168,6 +187,22 @@ def _translated(
         return opaque_stage(kind, declared, origin, reason_for_missing(message.linkedModelFile))
     linked = _read_path(path, None, links)
     return joined([with_own_weights(_as_stage(linked), linked.weights)], declared, origin)
+
+
+def _read_espresso(kind: str, storage: Storage, base: str) -> CoreMLModel:
+    if (description := compiled_description(storage, base)) is None:
+        raise storage.missing(posixpath.join(base, "coremldata.bin"))
+    network = read_espresso(kind, storage, base, description)
+    return _from_network(network, "mlmodelc", description, Weights(storage, base))
+
+
+def _from_network(
+    network: Network, format: str, description: Description, weights: Weights
+) -> CoreMLModel:
+    model = _as_model(network.stage, format, description.metadata, weights)
+    return replace(
+        model, kind=network.kind, specification=description.specification, network=network
+    )
 
 
 def _read_compiled_pipeline(

@@ -14,7 +14,7 @@ from offchip.formats.coreml.lower import Watcher, lower
 from offchip.formats.coreml.mil.program import DTYPES, Blob, Operation, TensorType
 from offchip.formats.coreml.mil.tensors import fixed_shape
 from offchip.formats.coreml.mil.walk import operations
-from offchip.formats.coreml.read import CoreMLModel
+from offchip.formats.coreml.read import CoreMLModel, in_sequences
 from offchip.formats.coreml.scope import place
 from offchip.formats.coreml.stand_in import StandIns
 from offchip.graph.source import Source
@@ -32,7 +32,8 @@ class CoreMLSource(Source):
         self.model = model
         self.function = model.program.functions[name]
         self.interface = model.interfaces[name]
-        self.notes: list[str] = []
+        self.notes = model.notes
+        self.has_stand_ins = False
         self._random_weights, self._rows = random_weights, False
 
     @property
@@ -50,6 +51,15 @@ class CoreMLSource(Source):
 
     def take_rows(self) -> None:
         self._rows = True
+
+    @property
+    def can_take_sequences(self) -> bool:
+        return bool(self.model.network and self.model.network.for_sequences)
+
+    def take_sequences(self) -> None:
+        self.model, name = in_sequences(self.model), self.function.name
+        self.function = self.model.program.functions[name]
+        self.interface = self.model.interfaces[name]
 
     def lower(
         self,
@@ -92,7 +102,7 @@ class CoreMLSource(Source):
     def _read_blob(self, blob: Blob, kind: TensorType, holder: Operation) -> Weight:
         weights, where = self.model.weights, place(self.model.origin, holder)
         if self._random_weights and not weights.present(blob):
-            self.notes = [_STAND_IN_NOTE]
+            self.notes, self.has_stand_ins = [*self.model.notes, _STAND_IN_NOTE], True
             return self._stand_ins.weight(blob, kind, holder)
         weights.check(blob, kind, where)
         shape = fixed_shape(kind)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from offchip.base.origin import Origin
 from offchip.errors import ModelError
 from offchip.formats.coreml.classifier import Classifier
 from offchip.formats.coreml.mil.program import (
@@ -38,11 +39,12 @@ def one_op_stage(
     outputs: Sequence[Spec],
     arguments: Mapping[str, tuple[Operand, ...]],
     origin: str,
+    layer: Origin | None = None,
 ) -> Stage:
     interface = Interface({s.name: s for s in inputs}, {s.name: s for s in outputs})
     if len(interface.inputs) + len(interface.outputs) < len(inputs) + len(outputs):
         raise ModelError(f"{origin} gives two of its features one name.", file=origin)
-    operation = Operation(kind, tuple(map(variable_for, outputs)), dict(arguments))
+    operation = Operation(kind, tuple(map(variable_for, outputs)), dict(arguments), origin=layer)
     body = Block(tuple(map(variable_for, inputs)), (operation,), tuple(interface.outputs))
     return Stage(origin, Function("main", _OPSET, body), interface, None)
 

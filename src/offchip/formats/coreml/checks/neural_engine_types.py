@@ -21,6 +21,8 @@ class TypeRules:
 
     def verdicts(self, site: Site) -> Iterator[Verdict]:
         """A constant, such as an axis or an epsilon, is a setting: its type does not count."""
+        if site.operation.origin:  # a legacy layer, for which Core ML chooses the types itself
+            return
         operands = {x.dtype for x in site.operands if not x.is_constant}
         results = {y.dtype for y in site.results}
         if (operands | results) & _WIDE:

@@ -44,7 +44,7 @@ def check(
         if request.target is not None:
             report.findings += too_old(source.model, request.target)
     can_run = source and _check_program(source, request, report)
-    if source and source.notes:
+    if source and source.has_stand_ins:
         request.warn("the weights are missing, so random ones stand in for them.")
         can_run = can_run and request.random_weights
     if source and can_run and request.samples:
@@ -92,6 +92,9 @@ def _check_program(source: CoreMLSource, request: CheckRequest, report: Report) 
     """The checks that need no inputs. Returns whether offchip can run the model."""
     program = list(sites(source.function.body, source.model.origin))
     refused = {op for uses in unsupported(source.function).values() for op in uses}
+    report.findings += [
+        Finding("assumption", "note", note, source.model.origin) for note in source.model.notes
+    ]
     request.stage("Checking the constants")
     report.findings += infinite_constants(program, source.model.weights)
     report.findings += [

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from offchip.base import limits
 from offchip.base.storage import Storage
-from offchip.errors import ModelError, UnsupportedError
+from offchip.errors import ModelError
 from offchip.formats.coreml import proto
 from offchip.formats.coreml.containers import kinds
 from offchip.formats.coreml.containers.cursor import Cursor
@@ -25,7 +25,7 @@ class CoreMLData:
 
 
 def compiled_description(storage: Storage, base: str) -> Description | None:
-    """The description of an ML Program or a pipeline, or None if the bundle lacks one."""
+    """The description of an ML Program, espresso or a pipeline, or None if the bundle lacks one."""
     binary, json = posixpath.join(base, "coremldata.bin"), posixpath.join(base, "metadata.json")
 
     def from_json() -> Description:
@@ -41,11 +41,13 @@ def compiled_description(storage: Storage, base: str) -> Description | None:
         raise
 
 
-def compiled_kind(storage: Storage, base: str) -> UnsupportedError | None:
-    """Why a bundle has no model.mil, if that is because it is a kind that cannot be run."""
-    if (_kind(storage, base) or "").startswith("neuralNetwork"):
-        return kinds.espresso(storage.shown(base))
-    return None
+def espresso_kind(storage: Storage, base: str) -> str | None:
+    """The kind of a network that Xcode compiled. One that offchip compiled is an archive."""
+    kind = _kind(storage, base) or ""
+    with suppress(ModelError):
+        if _open(storage, base).tag == "spec":
+            return None
+    return kind if kind.startswith("neuralNetwork") else None
 
 
 def compiled_stages(storage: Storage, base: str) -> dict[str, str]:
@@ -57,9 +59,9 @@ def compiled_stages(storage: Storage, base: str) -> dict[str, str]:
 
 
 def compiled_archive(storage: Storage, base: str) -> CoreMLData | None:
-    """The coremldata.bin of a model that is not an ML Program, a network or a pipeline."""
+    """The coremldata.bin of a model that is not an ML Program, espresso or a pipeline."""
     kind = _kind(storage, base)
-    if kind is None or kind.startswith(("mlProgram", "neuralNetwork", "pipeline")):
+    if kind is None or kind.startswith(("mlProgram", "pipeline")):
         return None
     return _open(storage, base)
 
@@ -92,7 +94,8 @@ def _description(data: CoreMLData) -> Description:
     outputs = [spec for each in description.signatures.values() for spec in each.outputs]
     if not outputs:
         raise cursor.damaged()
-    if data.kind != "mlProgram" or all(spec.kind == "tensor" for spec in outputs):
+    may_classify = data.kind in ("mlProgram", "neuralNetworkClassifier")
+    if not may_classify or all(spec.kind == "tensor" for spec in outputs):
         return description
     while cursor.number("<I4x") != CLASSIFIER:  # each function has a trailer
         cursor.take(8)

@@ -1,12 +1,8 @@
 """The kinds of Core ML model, and why some of them cannot be run."""
 
-from offchip.errors import ModelError, UnsupportedError
+from offchip.errors import ModelError
 from offchip.formats.coreml.proto import Message, schema
 
-_REMEDY = (
-    "offchip runs ML Programs: convert the source model again with "
-    '`coremltools.convert(..., convert_to="mlprogram")`.'
-)
 _IN_THE_SYSTEM = "Its {} part of Apple's operating systems, and not in the file."
 _PRIVATE = "Its parameters are in a private form that only Apple's operating systems can read."
 _REASONS = {
@@ -48,17 +44,3 @@ def stages_of(model: Message) -> list[Message]:
 def reason_against(kind: str) -> str:
     """Why a kind that has no reader cannot be run, as a sentence."""
     return _REASONS.get(kind, "offchip does not run that kind.")
-
-
-def neural_network(origin: str, kind: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"{origin} is a legacy neuralnetwork model ({kind}).", remedy=_REMEDY, file=origin
-    )
-
-
-def espresso(origin: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"{origin} is a compiled legacy neuralnetwork model, in the espresso format.",
-        remedy=_REMEDY,
-        file=origin,
-    )

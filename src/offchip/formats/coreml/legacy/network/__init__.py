@@ -1,0 +1,1 @@
+"""neuralnetwork models: the kinds neuralNetwork, neuralNetworkClassifier and ...Regressor."""

@@ -1,0 +1,1 @@
+import coremltools  # noqa: F401  (or each conversion would start a process to import it)
