@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -18,6 +19,7 @@ from offchip.editing.saving import (
     save_onnx,
     save_package,
 )
+from offchip.editing.trials import sample_shapes
 from offchip.errors import InputError, VerificationError, listed
 from offchip.formats.base import Format
 from offchip.formats.coreml.converting import FloatType, Wishes, as_coreml, opened
@@ -118,7 +120,7 @@ def converted(
 def _to_package(
     format: Format, path: Path, wishes: Wishes, samples: Any, listener: Listener
 ) -> Conversion:
-    made = as_coreml(format, wishes)
+    made = as_coreml(format, wishes, partial(sample_shapes, samples))
     judging = Judging(made.sources, listener, _STANDARDS[made.change], samples)
     verification = save_package(made.model, path, judging)
     notes = [*made.notes, *(note for source in made.sources.values() for note in source.notes)]

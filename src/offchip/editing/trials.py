@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -12,8 +13,9 @@ import numpy as np
 
 from offchip.errors import InputError
 from offchip.inputs.made_up import Shapes, is_flexible, likely_shape, made_up, tamed
+from offchip.inputs.validating import checked_feed
 from offchip.jobs.datasets.folders import data_set
-from offchip.jobs.listener import Note
+from offchip.jobs.listener import Note, say_nothing
 from offchip.jobs.reading.reader import InputReader
 from offchip.jobs.reading.rows import table_among
 from offchip.jobs.reading.steps import Feed
@@ -76,6 +78,17 @@ def _row_trials(reader: InputReader, arguments: Sequence[str], note: Note) -> li
         Trial(f"sample {number}", partial(list, [constants | feed]), is_made_up=False)
         for number, feed in enumerate(feeds, 1)
     ]
+
+
+def sample_shapes(samples: Any, interface: Interface) -> list[Shapes]:
+    """For a model with flexible inputs: the shapes of each sample that fits it."""
+    found: list[Shapes] = []
+    if samples is not None and any(None in (s.shape or [None]) for s in interface.inputs.values()):
+        for trial in sample_trials(samples, interface, say_nothing):
+            with suppress(InputError):  # the comparison reports it
+                feed = checked_feed(interface, trial.feeds()[0])
+                found.append({name: x.shape for name, x in feed.items()})
+    return found
 
 
 def made_up_trials(interface: Interface) -> list[Trial]:

@@ -1,5 +1,6 @@
 """A model of any format, as a Core ML model that is ready to be written."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -16,13 +17,17 @@ from offchip.formats.coreml.passes.retargeting import (
     opset_for,
     opset_of,
 )
+from offchip.formats.coreml.raising.model import raised
 from offchip.formats.coreml.read import CoreMLModel, in_sequences
 from offchip.formats.coreml.stand_in import with_stand_ins
 from offchip.graph.source import Source
 from offchip.inputs.allowed_shapes import Patterns, allowing, show_allowed, widens
+from offchip.inputs.made_up import Shapes
+from offchip.spec import Interface
 
 FloatType = Literal["float16", "float32"]
 Change = Literal["none", "rewritten", "refined", "rounded"]
+SampleShapes = Callable[[Interface], Sequence[Shapes]]  # those of the user's samples, if any
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,9 @@ class Converted:
     notes: tuple[str, ...] = ()
 
 
-def as_coreml(format: Format, wishes: Wishes) -> Converted:
+def as_coreml(format: Format, wishes: Wishes, seen: SampleShapes = lambda _: []) -> Converted:
     if not isinstance(format, CoreML):
-        raise UnsupportedError(f"{format.path} is not a Core ML model.", file=format.path)
+        return _from_graph(format, wishes, seen)
     model = format.model
     if wishes.function is None:
         names = sorted(model.interfaces, key=lambda name: name != model.default_function)
@@ -73,6 +78,15 @@ def opened(format: Format, function: str | None, wishes: Wishes) -> Source:
     if source.can_take_sequences and _asks_for_sequences(wishes):
         source.take_sequences()
     return source
+
+
+def _from_graph(format: Format, wishes: Wishes, seen: SampleShapes) -> Converted:
+    source = format.open(wishes.function, wishes.random_weights)
+    wanted = allowing(source.interface, wishes.shapes)
+    opset = opset_for(wishes.target) if wishes.target else None
+    model, notes = raised(source, str(format.path), wanted, opset, seen(wanted))
+    draft = Converted(model, {None: source}, "rewritten", tuple(notes))
+    return finished(draft, replace(wishes, precision=wishes.precision or "float16"))
 
 
 def finished(draft: Converted, wishes: Wishes) -> Converted:
