@@ -132,7 +132,7 @@ def test_a_resnet_is_split_at_its_relus_without_transposes_between(split):
     assert op_types(folder) == {"SDConv": 20, "SDAdd": 8, "SDGemm": 1}
     assert report.npu_nodes == 18  # one more than the ReLUs on its longest path
     assert cpu_ops(report)["Transpose"] == 4  # at the input, and for the two poolings
-    assert reasons(folder)["Relu"] == "the NPU has no Relu op"
+    assert reasons(folder)["Relu"] == "DynamicDispatch has no SD op for Relu"
 
 
 def test_a_unet_stays_channels_last_throughout(split):

@@ -37,6 +37,9 @@ def partition(
 ) -> None:
     """Split an ONNX or Core ML model into Ryzen AI partitions and CPU nodes."""
     from offchip.formats.ryzen import partition as partitioner
+    from offchip.formats.ryzen.bundle import read_wrapper
+    from offchip.formats.ryzen.crossings import crossings
+    from offchip.formats.ryzen.offload import cautions
     from offchip.formats.ryzen.partition.shapes import parse
 
     if not out:
@@ -44,15 +47,16 @@ def partition(
     folder, rows = Path(out).expanduser(), [row for text in shapes or () for row in parse(text)]
     source = format_of(find(model)).open(function, random_weights)
     report = partitioner.partition(source, folder, rows, rounding, _progress)
-    for message in source.notes:
+    written = read_wrapper(folder / RYZEN_WRAPPER)
+    warnings, crossing = cautions(written), crossings(written)
+    for message in (*source.notes, *warnings):
         console.warn(message)
     if not report.fused_ops:
-        console.warn("no op of this model can go to the NPU. `offchip report --why` says why.")
+        console.warn("DynamicDispatch takes no op of this model. `offchip report --why` says why.")
     console.note(_UNTRIED)
     if json:
-        console.show_json(
-            {"path": folder / RYZEN_WRAPPER, "rounding": rounding, **report.to_json()}
-        )
+        facts = {"path": folder / RYZEN_WRAPPER, "rounding": rounding, **report.to_json()}
+        console.show_json(facts | {"crossings": crossing, "warnings": warnings})
         return
     partitions = counted(report.npu_nodes, "partition")
     npu = f"{counted(report.fused_ops, 'op')} in {partitions}"
@@ -60,6 +64,8 @@ def partition(
     console.show(
         f"wrote {folder / RYZEN_WRAPPER}: {npu}, {cpu} on the CPU, {report.ratio}% offloaded"
     )
+    if crossing and crossing.partitions:
+        console.show(f"Each call sends {crossing}.")
 
 
 def _progress(items: Iterable[T], total: int, description: str) -> Iterable[T]:

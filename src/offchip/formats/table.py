@@ -6,12 +6,12 @@ from offchip.base.files import StrPath
 from offchip.formats.base import Format
 from offchip.formats.coreml.format import CoreML
 from offchip.formats.onnx.format import Onnx
-from offchip.formats.ryzen.format import Meta, OffloadReport, Wrapper
+from offchip.formats.ryzen.format import Meta, OffloadReport, VitisReport, Wrapper
 from offchip.formats.sniffing import Clues
 from offchip.locate.paths import locate
 
 # The first to recognise a file takes it. A Ryzen AI wrapper is an ONNX file too.
-FORMATS: tuple[type[Format], ...] = (CoreML, Wrapper, Onnx, Meta, OffloadReport)
+FORMATS: tuple[type[Format], ...] = (CoreML, Wrapper, Onnx, Meta, OffloadReport, VitisReport)
 # Where the content is damaged, the name chooses the reader that will say how.
 _BY_SUFFIX: dict[str, type[Format]] = {".onnx": Onnx, ".json": Meta}
 

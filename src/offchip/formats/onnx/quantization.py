@@ -230,4 +230,14 @@ def _spread(node: FileNode, index: int) -> Value:
     axis = range(x.rank)[node.attributes.get("axis", 1)]
     if not (block := node.attributes.get("block_size")):
         return g.Reshape(given, [-1] + [1] * (x.rank - 1 - axis))
+    if x.weight and (weight := given.weight) and _has_blocks(x.weight, weight, axis, block):
+        places = np.arange(x.weight.dims[axis]) // block  # so that a weight stays a constant
+        spread = Weight(lambda: weight.numpy().take(places, axis), x.weight.dims, np.float32)
+        return g.constant(spread)
     return g.Gather(given, g.Range(0, g.Squeeze(g.size(x, axis)), 1) / block, axis=axis)
+
+
+def _has_blocks(x: Weight, scale: Weight, axis: int, block: int) -> bool:
+    grid = list(x.dims)
+    grid[axis] = math.ceil(grid[axis] / block)
+    return list(scale.dims) == grid

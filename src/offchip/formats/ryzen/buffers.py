@@ -65,7 +65,7 @@ def lay_out(meta: Meta) -> None:
 
 def plan(meta: Meta, row: Row) -> Plan:
     """The run-time buffers for one of `meta.rows`. Raises ValueError if the meta is unsound."""
-    sizes, spans = _sizes(meta, row), lifetimes(meta)
+    sizes, spans = activation_bytes(meta, row), lifetimes(meta)
     offsets, arena = _allocate(sizes, spans)
     scratch = [Placement(n, offsets[n], sizes[n], *spans[n]) for n in meta.names_in("scratch")]
     inputs, outputs, without_reuse = (
@@ -89,7 +89,7 @@ def lifetimes(meta: Meta) -> dict[str, tuple[int, int]]:
     }
 
 
-def _sizes(meta: Meta, row: Row) -> dict[str, int]:
+def activation_bytes(meta: Meta, row: Row) -> dict[str, int]:
     blocks = meta.bfp_activations()
     convolved = {name for op in meta.op_list if op.kind == "SDConv" for name in op.out_args}
     sizes = {}

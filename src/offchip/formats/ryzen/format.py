@@ -1,4 +1,4 @@
-"""Ryzen AI's three kinds of file, as rows of the table of formats."""
+"""Ryzen AI's kinds of file, as rows of the table of formats."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from offchip.graph.source import Source
 
 _META = re.compile(r'"(dd_meta_|op_list")')
+_VITIS = re.compile(r'"(device|node)Stat"\s*:')
 _NODE_FIELD = 1  # of GraphProto
 _MARKS = {4: b"DynamicDispatch", 7: b"com.ryzenai"}  # how a NodeProto's op or domain starts
 
@@ -130,6 +131,25 @@ class OffloadReport(Format):
         raise InputError(
             f"{self.path} is an offload report.", remedy="Name the model that it is about."
         )
+
+
+class VitisReport(OffloadReport):
+    """The same, from AMD's other flow."""
+
+    @classmethod
+    def sniff(cls, clues: Clues) -> Self | None:
+        return cls(clues.path) if _VITIS.search(clues.text) else None
+
+    @classmethod
+    def rank(cls, file: Path) -> int | None:
+        return 3 if file.suffix.lower() == ".json" and cls.sniff(Clues.of(file)) else None
+
+    def describe(self, request: DescribeRequest) -> Description:
+        from offchip.formats.description import Description
+        from offchip.formats.ryzen.vitis import read
+
+        found = read(self.path)
+        return Description({"path": self.path, **found.to_json()}, found.tables(summarize=True))
 
 
 def _is_amds(data: Buffer, node: Field) -> bool:

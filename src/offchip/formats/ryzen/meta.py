@@ -174,11 +174,11 @@ def read(path: Path) -> Meta | dict[str, Meta]:
 
 def from_json(document: Any, file: str) -> Meta | dict[str, Meta]:
     if isinstance(document, dict) and "op_list" in document:
-        return _meta(_Fields(document, file, ""))
+        return _meta(Fields(document, file, ""))
     nodes = document if isinstance(document, dict) else {}
     if not nodes or not all(isinstance(m, dict) and "op_list" in m for m in nodes.values()):
         raise ModelError(f"{file} is not a DynamicDispatch meta: it has no op_list.", file=file)
-    return {name: _meta(_Fields(each, file, f"{name}.")) for name, each in nodes.items()}
+    return {name: _meta(Fields(each, file, f"{name}.")) for name, each in nodes.items()}
 
 
 def to_json(value: Any) -> Any:
@@ -195,7 +195,7 @@ def write(metas: Meta | dict[str, Meta], path: Path) -> None:
     path.write_text(json.dumps(to_json(metas), indent=2), encoding="utf-8")
 
 
-class _Fields:
+class Fields:
     """A JSON object whose fields are checked as they are taken. What is left is `extra`."""
 
     def __init__(self, given: Any, file: str, place: str) -> None:
@@ -218,8 +218,8 @@ class _Fields:
     def optional(self, key: str, kind: type, of: type | None = None) -> Any:
         return self.take(key, kind, of, required=False)
 
-    def inner(self, given: Any, place: str) -> _Fields:
-        return _Fields(given, self.file, f"{self.place}{place}.")
+    def inner(self, given: Any, place: str) -> Fields:
+        return Fields(given, self.file, f"{self.place}{place}.")
 
     def fault(self, key: str, cause: str) -> ModelError:
         return ModelError(f"{self.place}{key} {cause}.", file=self.file)
@@ -238,7 +238,7 @@ def _is(value: Any, kind: type) -> bool:
     return type(value) is kind and not (isinstance(value, int) and not 0 <= value < 2**63)
 
 
-def _meta(f: _Fields) -> Meta:
+def _meta(f: Fields) -> Meta:
     major = f.take("dd_meta_major_version", int)
     if major != 1:
         raise UnsupportedError(
@@ -277,7 +277,7 @@ def _meta(f: _Fields) -> Meta:
     return meta
 
 
-def _op(f: _Fields) -> Op:
+def _op(f: Fields) -> Op:
     name, kind = f.take("name", str), f.take("type", str)
     inputs, constants, outputs = (f.take(f"{k}_args", list, str) for k in ("in", "const", "out"))
     attrs = f.optional("attrs", dict)
@@ -286,18 +286,18 @@ def _op(f: _Fields) -> Op:
     return Op(name, kind, inputs, constants, outputs, attrs, f.extra)
 
 
-def _attribute(f: _Fields) -> Attribute:
+def _attribute(f: Fields) -> Attribute:
     if (kind := f.take("type", str)) not in ("int", "float", "str"):
         raise f.fault("type", f"must be 'int', 'float' or 'str', not {kind!r}")
     return Attribute(kind, f.take("value", list, str), f.extra)
 
 
-def _buffer(f: _Fields) -> Buffer:
+def _buffer(f: Fields) -> Buffer:
     size, argument = f.take("buffer_size", int), f.take("xrt_arg_id", int)
     return Buffer(size, argument, f.take("packed_tensors", list, str), f.extra)
 
 
-def _tensor(f: _Fields) -> Tensor:
+def _tensor(f: Fields) -> Tensor:
     tensor = Tensor(
         f.take("packed_buffer_label", str),
         f.take("xrt_arg_id", int),

@@ -1,24 +1,29 @@
 """What AMD's report lacks: why each node is on the CPU, and how much of the work is not."""
 
+import re
 from dataclasses import dataclass
 
 from offchip.errors import InputError, OffchipError
 from offchip.formats.base import Format
 from offchip.formats.onnx.format import Onnx
-from offchip.formats.ryzen import report
+from offchip.formats.ryzen import quantised, report, vitis
 from offchip.formats.ryzen.bundle import Bundle, is_dispatch
-from offchip.formats.ryzen.format import OffloadReport, Partitioned
+from offchip.formats.ryzen.crossings import cut_warning
+from offchip.formats.ryzen.format import OffloadReport, Partitioned, VitisReport
 from offchip.formats.ryzen.source import source_of
 from offchip.graph.builder import origin_of
 from offchip.graph.flops import count_flops
 from offchip.spec import usual_shape
 
 REASON_KEY = "offchip.why"  # in a node's metadata
+# Release 0.1.0 recorded what "the NPU" lacks, though the NPU does more under Vitis AI.
+_THE_NPU = re.compile(r"(?<!is on )the NPU")
 
 _MOVES = "it rearranges a tensor that the CPU reads or writes"
+_CASTS = "a partition takes and gives only bfloat16, so the CPU converts at the boundary"
 _USUAL_REASONS = {
-    "CastAvx": "the NPU takes and gives only bfloat16, so the CPU converts at the boundary",
-    "CastMulAvx": "the NPU takes and gives only bfloat16, so the CPU converts at the boundary",
+    "CastAvx": _CASTS,
+    "CastMulAvx": _CASTS,
     "DynamicPad": "it pads an input to an allowed shape",
     **dict.fromkeys(
         ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"), _MOVES
@@ -49,9 +54,11 @@ class Work:
     unknown_because: str | None = None
 
 
-def read_offload(found: Format) -> tuple[report.Report, Bundle | None]:
+def read_offload(found: Format) -> tuple[report.Report | vitis.Assignment, Bundle | None]:
     """What a model offloads, and the model unless there is only its report."""
     match found:
+        case VitisReport():
+            return vitis.read(found.path), None
         case OffloadReport():
             return report.read(found.path), None
         case Partitioned():
@@ -69,8 +76,10 @@ def read_offload(found: Format) -> tuple[report.Report, Bundle | None]:
 def usual_reason(op_type: str) -> str:
     """Why a node of this type is on the CPU, where nothing more is known of it."""
     if op_type in _CAN_BE_OFFLOADED:
-        return "the NPU has this op in some forms, and the file does not say why not in this one"
-    return _USUAL_REASONS.get(op_type, f"the NPU has no {op_type} op")
+        return "DynamicDispatch has this op in some forms, and the file does not say why not this"
+    if quantised.is_part(op_type):
+        return quantised.REASON
+    return _USUAL_REASONS.get(op_type, f"DynamicDispatch has no SD op for {op_type}")
 
 
 def reasons(bundle: Bundle) -> list[Reason]:
@@ -78,8 +87,22 @@ def reasons(bundle: Bundle) -> list[Reason]:
     found = []
     for node in (node for node in nodes if not is_dispatch(node)):
         recorded = {entry.key: entry.value for entry in node.metadata_props}.get(REASON_KEY)
-        found.append(Reason(node.name, node.op_type, str(recorded or usual_reason(node.op_type))))
+        reason = _THE_NPU.sub("DynamicDispatch", str(recorded or usual_reason(node.op_type)))
+        found.append(Reason(node.name, node.op_type, reason))
     return found
+
+
+def cautions(bundle: Bundle) -> list[str]:
+    """Why the model may do worse than its share of offloaded nodes suggests."""
+    if bundle.wrapper is None:
+        return []
+    graph = bundle.wrapper.proto.graph
+    notes = (entry.value for node in graph.node for entry in node.metadata_props)
+    if quantised.REASON in notes or quantised.quantises_activations(graph):
+        return [
+            f"this model's activations are quantised, which is left to the CPU. {quantised.ADVICE}"
+        ]
+    return list(filter(None, [cut_warning(graph)]))
 
 
 def work(

@@ -8,18 +8,20 @@ import onnx_ir as ir
 
 from offchip.errors import InputError
 from offchip.formats.onnx.labels import name_labels
-from offchip.formats.ryzen import bundle, meta, report
+from offchip.formats.onnx.source import OnnxSource
+from offchip.formats.ryzen import bundle, meta, quantised, report
 from offchip.formats.ryzen.bfp import Rounding
 from offchip.formats.ryzen.partition import folder as files
 from offchip.formats.ryzen.partition import linear, links, metas, pointwise, wrapper
 from offchip.formats.ryzen.partition.attention import attention, heads_first, other_softmax
-from offchip.formats.ryzen.partition.editor import Editor
+from offchip.formats.ryzen.partition.editor import Editor, explain
 from offchip.formats.ryzen.partition.measures import measure_inputs_only
 from offchip.formats.ryzen.partition.norms import norm
 from offchip.formats.ryzen.partition.rows import Rows
 from offchip.formats.ryzen.partition.shapes import Request, rows_for
 from offchip.formats.ryzen.partition.storage import choose_storage
 from offchip.formats.ryzen.source import MetaSource, WrapperSource
+from offchip.graph.builder import origin_of
 from offchip.graph.rewrites import gelu, gemm, no_ops, sliced_layers, slices
 from offchip.graph.rewrites.derived_weights import fold_weights
 from offchip.graph.source import Source
@@ -60,10 +62,13 @@ def partition(
         raise InputError(
             "this model is partitioned already.", remedy="Name the model that it was made from."
         )
+    if isinstance(source, OnnxSource):
+        quantised.refuse_quantisers_ops(source.file)
     with files.staged(folder) as stage:
         model, rows = _lowered(source, shapes)
         e = Editor(model, rows)
         fold_weights(model)
+        _explain_quantising(e)
         measure_inputs_only(e)
         e.sweep(*_RESPELLINGS)
         e.sweep(sliced_layers.slice_the_weights)
@@ -87,6 +92,14 @@ def partition(
         summary = report.of(bundle.read_wrapper(stage / RYZEN_WRAPPER)).summarized()
         (stage / files.REPORT).write_text(report.draw(summary), encoding="utf-8")
     return summary
+
+
+def _explain_quantising(e: Editor) -> None:
+    """Quantised weights have been folded by now, so what is left of such ops is of activations."""
+    kinds = {node: origin.kind for node in e.graph if (origin := origin_of(node))}
+    if any(map(quantised.works_on_codes, kinds.values())):
+        for node in (node for node, kind in kinds.items() if quantised.is_part(kind)):
+            explain(node, quantised.REASON)
 
 
 def _lowered(source: Source, shapes: Sequence[Request]) -> tuple[ir.Model, Rows]:

@@ -56,7 +56,7 @@ def attention(e: Editor, node: ir.Node, found: Attention) -> Value:
 @rule(Softmax(...))
 def other_softmax() -> None:
     """It needs a later sweep than `attention`, which starts from a node past the softmax."""
-    raise Declined("the NPU has a softmax only within attention")
+    raise Declined("DynamicDispatch has a softmax only within attention")
 
 
 @rule(Op("SDConcat", "SDFlatMHA", "SDLayerNorm", "SDMHA", "SDRMSNorm")(...))
@@ -84,14 +84,14 @@ def heads_first(e: Editor, node: ir.Node) -> None:
 def _obstacle(e: Editor, found: Attention) -> str | None:
     q, k, v = found.query, found.key.x, found.value
     if found.y.rank not in (3, 4):
-        return "the NPU's attention takes only three or four axes"
+        return "DynamicDispatch's attention takes only three or four axes"
     if found.masks:
-        return "the NPU's attention takes no mask or bias"
+        return "DynamicDispatch's attention takes no mask or bias"
     if found.zeroed != "nothing":
-        return "the NPU's attention does not replace NaN"
+        return "DynamicDispatch's attention does not replace NaN"
     static = all(isinstance(d, int) for d in (*q.dims[1:-2], q.dims[-1]))
     keys = tuple(permuted(k.dims, found.key.perm))
     alike = q.dims[:-2] == keys[:-2] == v.dims[:-2] and q.dims[-1] == v.dims[-1]
     if not (static and alike and found.scale > 0 and all(map(e.rows.knows, (q, k, v)))):
-        return "the NPU's attention needs queries, keys and values with the same heads and width"
+        return "DynamicDispatch's attention needs the same heads and width for Q, K and V"
     return None

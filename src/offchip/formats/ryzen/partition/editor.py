@@ -77,7 +77,9 @@ class Editor(Rewriter):
             return x
         y = self.g.Transpose(x, perm=list(perm))
         if node := y.producer():
-            explain(node, "the NPU keeps this tensor's axes in another order than the CPU does")
+            explain(
+                node, "DynamicDispatch keeps this tensor's axes in another order than the CPU does"
+            )
         return y
 
     def replace(self, old: Value, new: Value) -> None:
@@ -96,7 +98,9 @@ class Editor(Rewriter):
 
     def _check(self, node: ir.Node) -> None:
         if node.outputs[0].dtype != ir.DataType.FLOAT:
-            raise Declined("it works on sizes or integers, and the NPU only on real numbers")
+            raise Declined(
+                "it works on sizes or integers, and DynamicDispatch only on real numbers"
+            )
         tensors = (*operands(node), *results(node))
         self.require_sizes(*(x for x in tensors if x and x.dtype == ir.DataType.FLOAT))
 
@@ -116,5 +120,5 @@ def name_of(node: ir.Node) -> str:
 
 def constant(x: Value, what: str) -> Array:
     if x.weight is None:
-        raise Declined(f"its {what} is computed, and the NPU needs a constant")
+        raise Declined(f"its {what} is computed, and DynamicDispatch needs a constant")
     return x.weight.numpy()

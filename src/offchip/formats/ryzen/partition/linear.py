@@ -42,7 +42,7 @@ _ZERO_PADDING = Pad(x, Ints("widths"), Maybe(0), Maybe(Ints("axes")))
 def conv(e: Editor, node: ir.Node, x: Value, filters: Value, bias: Value | None = None) -> None:
     weight, spatial = _weight(filters), x.rank - 2
     if spatial > 2:
-        raise Declined("the NPU has no 3-D convolution")
+        raise Declined("DynamicDispatch has no 3-D convolution")
     if attribute(node, "group", 1) != 1 or set(attribute(node, "dilations", [1])) != {1}:
         raise Declined("AMD lists no kernel for a grouped or dilated convolution")
     channels = weight.dims[1]
@@ -93,7 +93,7 @@ def conv(e: Editor, node: ir.Node, x: Value, filters: Value, bias: Value | None 
 @rule(x @ Var("matrix"))
 def linear(e: Editor, node: ir.Node, x: Value, matrix: Value) -> None:
     if matrix.weight is None or matrix.rank != 2:
-        raise Declined("outside attention, the NPU multiplies only by a constant matrix")
+        raise Declined("outside attention, DynamicDispatch multiplies only by a constant matrix")
     weight, (rows, columns) = matrix.weight, matrix.weight.dims
     if rows % BLOCK:
         raise Declined(f"its {rows} input features are not a multiple of {BLOCK}")
@@ -167,7 +167,7 @@ def _fuse(e: Editor, add: ir.Node, kind: str, gemms: list[ir.Node], inputs: list
 
 def _weight(x: Value) -> Weight:
     if x.weight is None:
-        raise Declined("its filters are computed, and the NPU needs constants")
+        raise Declined("its filters are computed, and DynamicDispatch needs constants")
     return x.weight
 
 

@@ -125,7 +125,7 @@ def _rows_of(meta: Meta, rows: Rows, group: Group) -> list[dict[str, int]]:
     if len(dict(pairs)) < len(pairs):
         raise UnsupportedError(
             f"the inputs of the partition {group.name} have the same shapes in two shape rows that"
-            " differ within it, so the NPU could not tell which is meant.",
+            " differ within it, so DynamicDispatch could not tell which is meant.",
             remedy="Partition the model once for each of those rows.",
         )
     return rows.table(keys) if rows.axes else []

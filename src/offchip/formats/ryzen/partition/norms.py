@@ -24,7 +24,7 @@ def norm(e: Editor, found: GroupNorm | LayerNorm) -> None:
 
 def _offload(e: Editor, found: GroupNorm | LayerNorm) -> None:
     if len(found.core.outputs) > 1:
-        raise Declined("the NPU's norms do not give their mean and variance")
+        raise Declined("DynamicDispatch's norms do not give their mean and variance")
     x = found.x
     e.require_sizes(x)
     gamma, beta = (
@@ -39,7 +39,7 @@ def _offload(e: Editor, found: GroupNorm | LayerNorm) -> None:
         is_by_channel = found.centred and x.rank > 2 and found.axes == tuple(range(2, x.rank))
         if is_by_channel and isinstance(x.dims[1], int) and not (np.ptp(gamma) or np.ptp(beta)):
             return _group_norm(e, found, x.dims[1], gamma.ravel()[:1], beta.ravel()[:1])
-    raise Declined("the NPU normalises only over the last axis, or over groups of channels")
+    raise Declined("DynamicDispatch normalises only over the last axis, or over groups of channels")
 
 
 def _group_norm(

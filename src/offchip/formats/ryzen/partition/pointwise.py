@@ -47,7 +47,7 @@ def silu(e: Editor, node: ir.Node, x: Value) -> None:
     """It starts from the sigmoid, which `in_the_npus_layout` would otherwise take first."""
     mul = only_reader(result(node))
     if mul is None or not (found := recognisers.silu.at(result(mul))) or found.core is not node:
-        raise Declined("the NPU has a sigmoid only within SiLU")
+        raise Declined("DynamicDispatch has a sigmoid only within SiLU")
     y = found.y
     perm = _layout(e, [x], y, mul)
     shape = permuted(x.dims, perm)
@@ -73,7 +73,7 @@ def binary(e: Editor, node: ir.Node) -> None:
     if b.weight is not None and (node.op_type == "Mul" or b.size == 1):
         raise Declined("no layer before it can take the constant into its weights")
     if a.dims != y.dims:
-        raise Declined("the NPU broadcasts only the second operand")
+        raise Declined("DynamicDispatch broadcasts only the second operand")
     perm = _layout(e, [a, b], y)
     if missing := y.rank - b.rank:
         b = e.g.Unsqueeze(b, list(range(missing)))
@@ -93,7 +93,7 @@ def binary(e: Editor, node: ir.Node) -> None:
 def concat(e: Editor, node: ir.Node) -> None:
     parts, y = operands(node), result(node)
     if len(parts) != 2 or y.rank not in (3, 4):
-        raise Declined("the NPU joins only two tensors, of three or four axes")
+        raise Declined("DynamicDispatch joins only two tensors, of three or four axes")
     perm, axis = _layout(e, parts, y), attribute(node, "axis") % y.rank
     shapes = {f"{k}_shape": permuted(x.dims, perm) for k, x in zip("abc", (*parts, y), strict=True)}
     kernel = Kernel(
@@ -106,11 +106,13 @@ def concat(e: Editor, node: ir.Node) -> None:
 def slice_(e: Editor, node: ir.Node, x: Value) -> None:
     y = result(node)
     if (run := token_run(e, y)) is None:
-        raise Declined("the NPU slices only the second axis of three, from a known place")
+        raise Declined("DynamicDispatch slices only the second axis of three, from a known place")
     lengths = set(e.rows.sizes(y.dims[1]))
     is_head = run[0] == 0 and lengths <= set(SLICED_HEADS)
     if not (is_head or (run[1] == x.dims[1] and lengths <= set(SLICED_TAILS))):
-        raise Declined("the NPU's slice has no start, and knows only SD3's two runs of tokens")
+        raise Declined(
+            "DynamicDispatch's slice has no start, and knows only SD3's two runs of tokens"
+        )
     _layout(e, [x], y)
     kernel = Kernel("SDSlice", name_of(node), {"input_shape": x.dims, "output_shape": y.dims})
     kernel.constants = [Constant("dummy", "uint8", [Piece.plain(np.zeros(_DUMMY // 2))])]
@@ -130,7 +132,7 @@ def resize(e: Editor, node: ir.Node, x: Value, scales: Value | None = None) -> N
         else None
     )
     if not (picks and whole and list(y.dims) == doubled):
-        raise Declined("the NPU resizes only by doubling an image, to the nearest pixel")
+        raise Declined("DynamicDispatch resizes only by doubling an image, to the nearest pixel")
     _layout(e, [x], y)
     perm = channels_last(4)
     shapes = {"a_shape": permuted(x.dims, perm), "c_shape": permuted(y.dims, perm)}

@@ -60,7 +60,7 @@ def rows_for(
     if axes and not requests:
         example = ",".join(f"{axis}=64" for axis in axes)
         raise InputError(
-            f"the NPU needs a list of sizes for the flexible axes {listed(axes)}.",
+            f"DynamicDispatch needs a list of sizes for the flexible axes {listed(axes)}.",
             remedy=f"Give each row as --shapes {example}.",
         )
     rows: dict[tuple[int, ...], dict[str, int]] = {}
