@@ -38,6 +38,23 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """A path of the same name, in a hidden folder on the same disk."""
+    real = path.resolve()
+    with writing(path):
+        folder = tempfile.TemporaryDirectory(".partial", ".offchip-", real.parent, True)
+    with folder as name:
+        draft = Path(name, real.name)
+        try:
+            yield draft
+        except InputError as error:
+            if isinstance(error.__cause__, OSError) and error.file == str(draft):
+                with writing(path):  # which names the user's path, not the hidden one
+                    raise error.__cause__ from None
+            raise
+
+
 def remove_partials(paths: Iterable[Path]) -> None:
     """Remove what `whole_file` left of these files in a process that was killed."""
     stems: dict[Path, set[str]] = {}

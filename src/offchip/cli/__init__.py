@@ -25,11 +25,12 @@ from offchip.cli.convert import convert
 from offchip.cli.export import export
 from offchip.cli.inspect import inspect as inspect_
 from offchip.cli.partition import partition
+from offchip.cli.record import record
 from offchip.cli.report import report
 from offchip.cli.run import run
 from offchip.errors import EngineWarning, ModelWarning, OffchipError
 
-COMMANDS = (inspect_, run, convert, export, bench, check, compare, partition, report, cache)
+COMMANDS = (inspect_, run, convert, export, bench, check, compare, record, partition, report, cache)
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 

@@ -2,13 +2,12 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from offchip.base.files import StrPath, writing
+from offchip.base.files import StrPath, draft_of, writing
 from offchip.base.interrupts import uninterrupted
 from offchip.checks.closeness import Tolerance
 from offchip.editing.agreement import SAME, Standard
@@ -102,7 +101,7 @@ def checked_destination(name: StrPath, suffixes: Sequence[str], source: Path) ->
 
 def save_package(model: CoreMLModel, path: Path, judging: Judging) -> Verification:
     """`path` comes from `checked_destination`. It is not touched if the verification has faults."""
-    with _draft_of(path) as draft:
+    with draft_of(path) as draft:
         judging.listener.stage("Writing the package")
         write_package(model, draft)
         judging.listener.stage("Loading it with coremltools")
@@ -113,7 +112,7 @@ def save_onnx(
     source: Source, path: Path, shapes: Mapping[str, Any], judging: Judging
 ) -> Verification:
     """As `save_package`. `shapes` is as for `Source.lower`."""
-    with _draft_of(path) as draft:
+    with draft_of(path) as draft:
         judging.listener.stage("Writing the ONNX file")
         export_onnx(source, draft, shapes=shapes)
         judging.listener.stage("Loading it with ONNX Runtime")
@@ -125,23 +124,6 @@ def _may_replace(path: Path) -> bool:
         return path.is_file() and (not path.stat().st_size or bool(Onnx.sniff(Clues.of(path))))
     is_package = (path / MANIFEST).is_file() and (path / "Data").is_dir()
     return is_package or (path.is_dir() and not any(path.iterdir()))
-
-
-@contextmanager
-def _draft_of(path: Path) -> Iterator[Path]:
-    """A path of the same name, in a hidden folder on the same disk."""
-    real = path.resolve()
-    with writing(path):
-        folder = tempfile.TemporaryDirectory(".partial", ".offchip-", real.parent, True)
-    with folder as name:
-        draft = Path(name, real.name)
-        try:
-            yield draft
-        except InputError as error:
-            if isinstance(error.__cause__, OSError) and error.file == str(draft):
-                with writing(path):  # which names the user's path, not the hidden one
-                    raise error.__cause__ from None
-            raise
 
 
 def _kept_if_sound(

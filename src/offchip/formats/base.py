@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from offchip.errors import InputError, OffchipError
 from offchip.spec import Interface, usual_shape
@@ -50,6 +50,8 @@ class CheckRequest:
 
 class Format(ABC):
     """The model at `path`, as one kind of file. `table.format_of` chooses the kind."""
+
+    runs_on_a_mac: ClassVar[bool] = False  # whether Core ML takes this kind of model
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class CoreML(Format):
+    runs_on_a_mac = True
+
     def __init__(self, path: Path, container: Container | None = None) -> None:
         super().__init__(path)
         self._container = container
