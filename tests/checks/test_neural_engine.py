@@ -62,6 +62,8 @@ def conv(width):
     [
         ("fp16, [1, 20000]", None, "relu(x = x)", "bbbe"),
         ("fp16, [1, 240000]", None, "relu(x = x)", "bbbb"),
+        ("fp16, [1, 3, 5568, 5568]", None, "relu(x = x)", "uuuu"),
+        ("fp16, [1, 3, 4096, 4096]", None, "relu(x = x)", "eeee"),
         ("fp16, [20000, 1, 1]", None, "relu(x = x)", "eeee"),
         ("fp16, [1, 1, 1, 1, 1, 2]", None, "relu(x = x)", "bbbb"),
         ("fp16, [4]", None, "sin(x = x)", "bbee"),

@@ -78,3 +78,18 @@ def test_buffer_map(command, shared):
     command("check", path, "--html", "p.html")
     boxes = [rect for rect in Page("p.html").all("rect") if "tensor" in rect["class"]]
     assert len(boxes) == len(meta.read(path).names_in("scratch")) > 0
+
+
+@pytest.mark.parametrize("inputs", [(), ("-i", "1")])
+def test_a_finding_shows_the_graph_around_its_op(command, bundle, inputs):
+    """It reaches two steps each way, so of a chain of nine it has five."""
+    kinds = ["abs(x = v{0})"] * 9
+    kinds[4] = "mul(x = v{0}, y = fp16(inf))"
+    ops = [f"{H} v{i + 1} = {kind.format(i)}" for i, kind in enumerate(kinds)]
+    command("check", bundle(f"{H} v0", *ops, outputs="v9"), *inputs, "--html", "p.html")
+    page = Page("p.html")
+    boxes = [rect["class"] for rect in page.all("rect") if rect["class"].startswith("op ")]
+    assert ["subject" in box for box in boxes] == [False, False, True, False, False]
+    assert len(page.all("path")) == 4
+    assert [f"\nv{i}\n" in page.text for i in (2, 3, 7, 8)] == [False, True, True, False]
+    assert "fp16 [4]" in page.text

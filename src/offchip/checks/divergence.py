@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from offchip.checks.closeness import Difference, Tolerance
 from offchip.checks.steps import Step, Trace
@@ -19,6 +20,14 @@ class Pair:
     actual: Step
     expected: Step
     snr_db: float
+
+
+class Traces(NamedTuple):
+    """One model on one feed, at both precisions."""
+
+    declared: Trace
+    wide: Trace  # in float32
+    pairs: Sequence[Pair]
 
 
 def paired(actual: Trace, expected: Trace) -> list[Pair]:

@@ -2,25 +2,18 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from offchip.checks import overflow
 from offchip.checks.closeness import USUAL, difference
 from offchip.checks.costs import arithmetic_of
-from offchip.checks.divergence import Pair, culprits, paired
+from offchip.checks.divergence import Traces, culprits, paired
 from offchip.checks.findings import Finding
 from offchip.checks.literal import Feed
 from offchip.checks.report import Report
-from offchip.checks.steps import Trace
+from offchip.checks.rounding import precision_loss
 from offchip.checks.trace import ProbedModel
 from offchip.errors import InputError, printable
 from offchip.graph.source import Source
-
-
-class Traces(NamedTuple):
-    declared: Trace
-    wide: Trace  # in float32
-    pairs: Sequence[Pair]
 
 
 class Numerics:
@@ -63,10 +56,10 @@ class Numerics:
         blamed = culprits(declared, pairs, report.outputs, tolerance)
         report.first_divergence = next(iter(blamed), None)
         found = [*overflow.overflows(pairs, blamed), *overflow.not_a_number(wide)]
-        found += self._more(Traces(declared, wide, pairs))
+        traces = Traces(declared, wide, pairs)
+        found += self._more(traces)
         errors = [f for f in (*self._known, *found) if f.severity == "error"]
-        for output in overflow.unexplained(report.outputs, declared, errors):
-            found += overflow.precision_loss(output, culprits(declared, pairs, [output], tolerance))
+        found += precision_loss(report.outputs, traces, tolerance, errors, report.drift)
         report.findings += [replace(f, where=f.where or self._where) for f in found]
 
     def close(self) -> None:

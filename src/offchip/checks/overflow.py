@@ -1,11 +1,9 @@
-"""Values that a narrow type cannot hold, NaN at any precision, and rounding that adds up."""
+"""Values that a narrow type cannot hold, and NaN at any precision."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from offchip.base.origin import Origin
-from offchip.checks.closeness import Difference
 from offchip.checks.divergence import Pair
 from offchip.checks.findings import Finding, Severity, figure
 from offchip.checks.steps import Step, Trace
@@ -60,7 +58,7 @@ def _overflow(step: Step, twin: Step, severity: Severity, *, is_hidden: bool = F
     if step.origin.kind == "input":
         remedy = "Scale the input into range, or convert with float32 for it."
     else:
-        remedy = _repair(step, "scale the values into range, or keep some ops in float32")
+        remedy = repair(step, "scale the values into range")
     finding = step.finding("overflow", severity, message, remedy, peak)
     return replace(finding, topic=f"too large for {step.dtype}") if is_too_large else finding
 
@@ -91,44 +89,8 @@ def not_a_number(wide: Trace) -> Iterator[Finding]:
         )
 
 
-def unexplained(
-    outputs: Sequence[Difference], declared: Trace, errors: Sequence[Finding]
-) -> Iterator[Difference]:
-    """The outputs that are out of tolerance, though no op with an error leads to them."""
-    faulty = {finding.op for finding in errors}
-    spoilt: set[Step] = set()
-    for step in declared.steps:
-        is_faulty = step.origin in faulty or _first_result(step) in faulty
-        if is_faulty or spoilt.intersection(step.operands):
-            spoilt.add(step)
-    # A state's new value has the name of its old one, which is an input.
-    steps = {step.origin.name: step for step in declared.steps if step.origin.kind != "input"}
-    for output in outputs:
-        is_explained = steps[output.name] in spoilt if output.name in steps else bool(spoilt)
-        if output.fault and not is_explained:
-            yield output
-
-
-def precision_loss(output: Difference, culprits: Sequence[Pair]) -> Iterator[Finding]:
-    if culprits:
-        step, snr_db = culprits[0].actual, culprits[0].snr_db
-        message = (
-            f"Rounding makes output {output.name!r} differ from float32's: {output.fault}. "
-            f"The error starts to show here, at {snr_db:.0f} dB."
-        )
-        remedy = _repair(step, "keep some ops in float32")
-        worst = snr_db if output.snr_db is None else output.snr_db
-        finding = step.finding("precision-loss", "warning", message, remedy, -worst)
-        yield replace(finding, topic="rounding")
-
-
-def _first_result(step: Step) -> Origin:
-    """A finding that needed no inputs names an op by this, whichever result it is about."""
-    results = step.operation.outputs if step.operation else ()
-    return step.origin._replace(name=results[0].name) if results else step.origin
-
-
-def _repair(step: Step, by_hand: str) -> str:
+def repair(step: Step, by_hand: str) -> str:
+    """A remedy. `by_hand` is what to do without our own command."""
     if step.operation:  # only for Core ML
-        return f"Run `offchip fix` with these inputs. Or {by_hand}: --suggest-fp32 finds which."
+        return f"Run `offchip fix` with these inputs, or {by_hand}."
     return f"{by_hand.capitalize()}."

@@ -150,8 +150,8 @@ def _group(findings: Sequence[Finding]) -> dict[str, Any]:
     return {
         "code": worst.code,
         "severity": worst.severity,
-        "remedy": worst.remedy,
         **_repeat(worst),
+        "remedy": worst.remedy,
         "count": len(findings),
         "repeats": list(map(_repeat, others)),
     }

@@ -10,6 +10,10 @@ from offchip.checks.wiring import Wiring
 _ROWS_ABOVE, _ROWS_BELOW, _MOST_IN_A_ROW = 2, 2, 4
 _WIDTH, _BOX_WIDTH, _BOX_HEIGHT, _GAP = 1000, 230, 54, 20
 _LONGEST_LINE = 34
+# Arrowheads, as SVG paths from where a line ends. A slanted line ends above its box, and goes on.
+_ARROW = 7
+_POINTING_DOWN = f"v{_ARROW} m-4,-6 l4,6 l4,-6"
+_POINTING_LEFT, _POINTING_RIGHT = "m6,-4 l-6,4 l6,4", "m-6,-4 l6,4 l-6,4"
 
 
 class Box(NamedTuple):
@@ -68,15 +72,16 @@ def _edge(start: tuple[float, int], end: tuple[float, int]) -> Markup:
     """Each place is the middle of a box's top. An edge that skips a row bends around it."""
     (x1, y1), (x2, y2) = start, end
     if y2 - y1 == _BOX_HEIGHT + _GAP:
-        path = f"M{x1},{y1 + _BOX_HEIGHT} L{x2},{y2}"
+        path = f"M{x1},{y1 + _BOX_HEIGHT} L{x2},{y2 - _ARROW} {_POINTING_DOWN}"
     elif y1 == y2:
         side = _BOX_WIDTH / 2 if x1 < x2 else -_BOX_WIDTH / 2
-        path = f"M{x1 + side},{y1 + _BOX_HEIGHT / 2} H{x2 - side}"
+        arrow = _POINTING_RIGHT if x1 < x2 else _POINTING_LEFT
+        path = f"M{x1 + side},{y1 + _BOX_HEIGHT / 2} H{x2 - side} {arrow}"
     else:
         x1, x2 = x1 + _BOX_WIDTH / 2, x2 + _BOX_WIDTH / 2
         y1, y2 = y1 + _BOX_HEIGHT // 2, y2 + _BOX_HEIGHT // 2
         bend = max(x1, x2) + 2 * _GAP
-        path = f"M{x1},{y1} C{bend},{y1} {bend},{y2} {x2},{y2}"
+        path = f"M{x1},{y1} C{bend},{y1} {bend},{y2} {x2},{y2} {_POINTING_LEFT}"
     return tag("path", d=path, class_="edge")
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from offchip.base.origin import Origin
+from offchip.checks.divergence import Traces
 from offchip.checks.findings import Finding, Severity
-from offchip.checks.numerics import Traces
 from offchip.checks.overflow import not_a_number
 from offchip.checks.steps import Step
 from offchip.formats.coreml.checks.sites import Site, Tensor, is_constant, sites

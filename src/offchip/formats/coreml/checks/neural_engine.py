@@ -93,7 +93,8 @@ def _flexibility(interface: Interface) -> Iterator[Verdict]:
 def _rules(site: Site, shapes: Mapping[str, Shape], chip: str) -> Iterator[Verdict]:
     kind = site.kind
     if kind in _NO_PATH or kind.startswith(("scatter", "list_")):
-        yield Verdict("blocked", f"there is no Neural Engine form of {kind}")
+        remedy = f"{FIX} makes a small one a mask." if kind.startswith("scatter") else None
+        yield Verdict("blocked", f"there is no Neural Engine form of {kind}", remedy)
     if chip < _FIRST_CHIP.get(kind, chip):
         yield Verdict("blocked", f"{kind} needs {_FIRST_CHIP[kind]} or later")
     if kind in _DISPUTED:
@@ -165,7 +166,8 @@ def _settings(site: Site, x: Shape, shapes: Mapping[str, Shape], chip: str) -> I
                     reason = (
                         f"its kernel of {size} is over {limit}; Core ML may or may not split it"
                     )
-                    yield Verdict("uncertain", reason, f"{FIX} splits it.", size)
+                    remedy = f"{FIX} splits it." if weight.literal else "Sum several narrower ones."
+                    yield Verdict("uncertain", reason, remedy, size)
 
 
 def _share(ops: Mapping[Site, dict[str, Verdict]], chip: str, flops: Mapping[Origin, int]) -> Share:

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from offchip.checks.divergence import Traces
 from offchip.checks.findings import Finding
 from offchip.checks.literal import Feed
-from offchip.checks.numerics import Numerics, Traces
+from offchip.checks.numerics import Numerics
 from offchip.checks.report import Report
 from offchip.formats.coreml.checks import integers
 from offchip.formats.coreml.checks.constants import blame_constants, with_finite_constants

@@ -97,7 +97,7 @@ def _presence(op: Definition, given: set[str], opset: int) -> Iterator[Breach]:
             _LEFT_OUT,
             f"It leaves out {listed(defaulted)}. Core ML requires many an argument for which"
             " coremltools fills in a default.",
-            "Write each one into the model, even at its default.",
+            "`offchip fix` writes each one in, at its default.",
         )
 
 
