@@ -58,8 +58,18 @@ def test_it_says_who_scaled_the_image(command, pictured):
     applied = "'x' with the model's scale 0.007843 and bias [-1, -0.5, 0] applied"
     assert applied in command("compare", model, f"{script}:plain")[2]
     assert "from 0 to 255" in command("compare", model, f"{script}:scaling")[2]
+    command("compare", model, f"{script}:wrong", "--html", "page.html")
+    assert "diverges at relu (source.py:8)" in Path("page.html").read_text("utf-8")
     for name in "plain", "scaling":
         assert_close(names[name], model, {"x": Image.fromarray(PIXELS)})
+
+
+def test_the_scale_and_bias_of_a_legacy_network(pictured, tmp_path):
+    module = pictured[2]["plain"]
+    image = ct.ImageType("x", (1, 3, 8, 8), scale=0.02, bias=[-2, -1, 1], color_layout="BGR")
+    traced = torch.jit.trace(module, torch.rand(1, 3, 8, 8))
+    ct.convert(traced, inputs=[image], convert_to="neuralnetwork").save(str(tmp_path / "m.mlmodel"))
+    assert_close(tmp_path / "m.mlmodel", module, {"x": Image.fromarray(PIXELS)})
 
 
 class Block(nn.Module):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import offchip
+from offchip.jobs.datasets.job import Job
 from offchip.testing import assert_close
 
 EXPECTED = {"logits": [[0.1, 0.9], [0.6, 0.4]], "ids": [1, 2, 3, 4], "wave": [0.5, -0.5, 0.25]}
@@ -35,7 +36,9 @@ def test_measures_are_shown(ask, command, sides):
         (["logits:top1=51%", "ids:equal=76%"], ["logits", "ids"]),
         (["logits:top1=50%", "logits:snr=20", "ids:atol=5"], ["logits"]),
         (["top1=70%"], ["logits"]),
-        (["cosine=0.9", "logits:cosine=0.99"], ["logits"]),
+        (["cosine=0.9"], ["ids"]),
+        (["cosine=0.99", "ids:cosine=0.9"], ["logits"]),
+        (["equal=75%"], ["logits"]),
         (["logits:top1=100%", "logits:axis=0"], ["ids"]),
     ],
 )
@@ -80,7 +83,7 @@ def test_limits_from_python_are_checked():
         assert_close([1.0], [1.0], limits={"top1": 0.99})
 
 
-def test_over_a_data_set_a_measure_is_of_all_samples(ask, bundle):
+def test_over_a_data_set_a_measure_is_of_all_samples(ask, command, bundle, monkeypatch):
     model = bundle("tensor<fp32, [2]> x", "tensor<fp32, [2]> y = identity(x = x)")
     for folder in "inputs", "recorded":
         Path(folder).mkdir()
@@ -92,3 +95,5 @@ def test_over_a_data_set_a_measure_is_of_all_samples(ask, bundle):
     assert document["passed"]
     assert document["outputs"][0]["measures"]["top1"] == {"value": 0.9, "count": 10}
     assert ask(*arguments, "top1=91%")["outputs"][0]["fault"] == "top1 is 90%, under 91%"
+    monkeypatch.setattr(Job, "run", lambda *_: pytest.fail("the samples were run in vain"))
+    assert "no such output" in command(*arguments, "z:top1=90%")[2]

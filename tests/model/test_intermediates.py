@@ -85,6 +85,32 @@ def test_within_a_stage_of_a_pipeline(tmp_path):
     np.testing.assert_array_equal(outputs["raw_coordinates"], table[:, 1:] / 2)
 
 
+def test_a_legacy_layer_of_several_ops_gives_its_own_result(tmp_path):
+    import coremltools as ct
+
+    builder = ct.models.neural_network.NeuralNetworkBuilder(
+        [("x", ct.models.datatypes.Array(3))], [("y", None)], disable_rank5_shape_mapping=True
+    )
+    builder.add_unary("layer", "x", "blob", "abs", shift=-1, scale=2)
+    builder.add_activation("last", "TANH", "blob", "y")
+    ct.utils.save_spec(builder.spec, path := str(tmp_path / "m.mlmodel"))
+    outputs = offchip.load(path, extra_outputs=["layer"]).predict({"x": X})
+    np.testing.assert_array_equal(outputs["layer"], abs(2 * X - 1))
+
+
+def test_a_name_that_two_stages_use(tmp_path):
+    import converted
+    import coremltools as ct
+    from coremltools.converters.mil import Builder as mb
+
+    first = converted.convert(lambda x: mb.abs(x=mb.sin(x=x, name="inner"), name="mid"), (3,))
+    second = converted.convert(lambda mid: mb.abs(x=mb.cos(x=mid, name="inner"), name="y"), (3,))
+    path = converted.saved(ct.utils.make_pipeline(first, second), tmp_path)
+    outputs = offchip.load(path, extra_outputs=["inner", "inner@2"]).predict({"x": X})
+    np.testing.assert_allclose(outputs["inner"], np.sin(X), 1e-5)
+    np.testing.assert_allclose(outputs["inner@2"], np.cos(abs(np.sin(X))), 1e-5)
+
+
 @pytest.mark.parametrize("names", ["square", [1], ["x"]])
 def test_names_that_are_refused(path, names):
     with pytest.raises(offchip.InputError, match=r"list of names|no output 'x'"):

@@ -116,7 +116,8 @@ def compare(
     judge = Judge(tolerance or comparison.arithmetic(), not tolerance, stated)
     for_page, totals = page is not None, None
     if data:
-        comparison = _with_pixels_chosen(comparison, first_samples(data, read))
+        samples = (work for _, work in first_samples(data, read))
+        comparison = _with_pixels_chosen(comparison, samples)
         each = DataSetComparison(comparison, data, judge, read)
         totals = each.totals(each.job(sizes, streaming).run(ray, threads, console), for_page)
         report = totals.report

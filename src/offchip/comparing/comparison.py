@@ -1,17 +1,21 @@
 """Runs two sides on the same inputs."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from offchip.checks.closeness import Arithmetic, coarsest
-from offchip.comparing.image_scaling import Scaling
 from offchip.comparing.outputs import Outputs
 from offchip.comparing.pairing import OutputPair, Pairing
 from offchip.comparing.sides import ModelSide, RecordedSide, Side, TorchSide, recording
 from offchip.errors import InputError
 from offchip.inputs.validating import checked_feed
 from offchip.jobs.reading.steps import Feed, Steps
+
+if TYPE_CHECKING:
+    from offchip.comparing.image_scaling import Scaling
 
 
 @dataclass(frozen=True)

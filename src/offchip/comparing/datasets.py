@@ -51,6 +51,8 @@ class DataSetComparison:
         modules = [side for side in sides if isinstance(side, TorchSide)]
         for side in modules:
             side.load()  # a fault in its script is not one of each sample
+        if self.judge.limits.depend_on_outputs:
+            self._try_limits()
         models, labels = [side.model for side in comparison.models], [s.label for s in sides]
         files = stamps(filter(None, map(_own_file, sides)))
         choices = comparison.names, comparison.module_scales, self.judge
@@ -79,7 +81,20 @@ class DataSetComparison:
             every = [output for outputs in samples.values() for output in outputs]
             pooled_outputs = [_with_pooled_scores(output, every) for _, output in worst.values()]
             report.outputs = self.judge.limits.held(pooled_outputs)
+            if not any(output.fault for output in report.outputs):  # though one sample fell short
+                report.first_divergence = report.first_unmatched = None
         return Totals(outcome, samples, report, [name for name, _ in worst.values()], traced)
+
+    def _try_limits(self) -> None:
+        """A mistyped name is refused now, and not after every sample has run."""
+        for name, work in first_samples(self.data, self.read):
+            try:
+                own = with_recordings(self.comparison, name)
+                pairs = own.paired(*own(work))
+            except OffchipError:
+                continue
+            self.judge.limits.held(self.judge.measure(pairs, self.judge.arithmetic))
+            return
 
     def _measure(self, sample: str, outputs: tuple[Outputs, Outputs]) -> list[dict[str, Any]]:
         own = with_recordings(self.comparison, sample)
@@ -95,11 +110,11 @@ class DataSetComparison:
         return [side.file_for(sample) for side in recorded if side.folder]
 
 
-def first_samples(data: DataSet, read: Read) -> Iterator[Feed | Steps]:
+def first_samples(data: DataSet, read: Read) -> Iterator[tuple[str, Feed | Steps]]:
     """A few that can be read. The job itself reports those that cannot."""
     for name in data.samples[:_FEW]:
         with suppress(OffchipError):
-            yield read(data.arguments(name), say_nothing)
+            yield name, read(data.arguments(name), say_nothing)
 
 
 def _restored(output: dict[str, Any]) -> Difference:

@@ -1,17 +1,14 @@
 """An image's scale and bias, which a model applies to its pixels, and a PyTorch module may not."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from offchip.graph.builder import origin_of
+from offchip.graph.nodes import operands, result
+from offchip.graph.source import Source
+from offchip.graph.value import Value
 from offchip.spec import Array
-
-if TYPE_CHECKING:
-    from offchip.graph.source import Source
-    from offchip.graph.value import Value
 
 _MOST_SHOWN = 3
 
@@ -30,19 +27,13 @@ class Scaling:
 
 def scalings_of(source: Source) -> dict[str, Scaling]:
     """For each image input that has one."""
-    from offchip.graph.value import Value
-
-    inputs = zip(
-        source.interface.inputs.values(), source.lower("float32").graph.inputs, strict=False
-    )
+    graph = source.lower("float32").graph
+    inputs = zip(source.interface.inputs.values(), graph.inputs, strict=False)
     images = {spec.name: x for spec, x in inputs if spec.image and isinstance(x, Value)}
     return {name: found for name, x in images.items() if (found := _scaling(source, x))}
 
 
 def _scaling(source: Source, x: Value) -> Scaling | None:
-    from offchip.graph.builder import origin_of
-    from offchip.graph.nodes import operands, result
-
     found = None
     while nodes := [n for n in x.consumers() if (op := origin_of(n)) and source.scales_pixels(op)]:
         node, so_far = nodes[0], found or Scaling()

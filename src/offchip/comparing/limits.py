@@ -13,6 +13,8 @@ ALL = ""  # in the place of an output's name
 _AXIS = "axis"
 _ROUNDING = 1e-12  # of a mean over samples
 _KEYS = ("snr", "rtol", "atol", *MEASURES, _AXIS)
+# These can be taken of any numbers. But a limit for all outputs must not pass tokens by a cosine.
+_ONLY_WHERE_THEY_SUIT = ("cosine", "equal", "iou")
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,8 @@ class Limits:
     @classmethod
     def of(cls, stated: Mapping[str, Mapping[str, float]], **general: float | None) -> "Limits":
         """Refuses what makes no sense, before any model is run."""
-        if not isinstance(stated, Mapping) or not all(
-            isinstance(x, Mapping) for x in stated.values()
-        ):
+        groups = stated.values() if isinstance(stated, Mapping) else [stated]
+        if not all(isinstance(group, Mapping) for group in groups):
             raise InputError("`limits` must be a dict of dicts, such as {'y': {'top1': 0.99}}.")
         given = {key: value for key, value in general.items() if value is not None}
         limits = cls({**stated, ALL: {**given, **stated.get(ALL, {})}})
@@ -40,9 +41,14 @@ class Limits:
         values = self._own(output) or self._own(ALL)
         tolerance = tolerance_for(arithmetic, *map(values.get, ("snr", "rtol", "atol")))
         least = {key: value for key, value in values.items() if key in MEASURES}
-        return (
-            Tolerance(least=least) if least and least == values else replace(tolerance, least=least)
-        )
+        if least and least == values:  # these alone replace the usual limits too
+            return Tolerance(least=least)
+        return replace(tolerance, least=least)
+
+    @property
+    def depend_on_outputs(self) -> bool:
+        """Whether only the outputs can show that a limit is mistaken."""
+        return len(self.stated) > 1 or not self.stated[ALL].keys().isdisjoint(MEASURES)
 
     def own_tolerances(self, arithmetic: Arithmetic) -> dict[str, Tolerance]:
         named = (output for output in self.stated if output != ALL and self._own(output))
@@ -53,7 +59,8 @@ class Limits:
     ) -> Difference:
         """The least scores are left to `held`, since over a data set they are of all samples."""
         tolerance = self.tolerance(arithmetic, name)
-        scores = measured(actual, expected, tolerance.least, self._axis(name, actual.shape))
+        wanted = tolerance.least.keys() - (() if self._own(name) else _ONLY_WHERE_THEY_SUIT)
+        scores = measured(actual, expected, wanted, self._axis(name, actual.shape))
         if tolerance.least and scores.keys().isdisjoint(tolerance.least):  # none suits this output
             tolerance = tolerance_for(arithmetic, tolerance.snr_db, tolerance.rtol, tolerance.atol)
         return replace(difference(name, actual, expected, tolerance), measures=scores)
@@ -61,10 +68,10 @@ class Limits:
     def held(self, outputs: Sequence[Difference]) -> list[Difference]:
         """The outputs, with a fault for each score that is too low. No limit may go unused."""
         names = [output.name for output in outputs]
-        for name in self.stated.keys() - {ALL, *names}:
+        if unknown := [name for name in self.stated if name not in (ALL, *names)]:
             raise InputError(
-                f"there is a limit for {name!r}, but no such output is compared."
-                f"{did_you_mean(name, names)}",
+                f"there is a limit for {unknown[0]!r}, but no such output is compared."
+                f"{did_you_mean(str(unknown[0]), names)}",
                 remedy=f"Those that are compared are {listed(names)}.",
             )
         for name, values in self.stated.items():
@@ -96,10 +103,10 @@ def _check(key: str, value: object) -> None:
     if key not in _KEYS:
         hint = did_you_mean(str(key), _KEYS) or f" There are {listed(_KEYS)}."
         raise InputError(f"there is no limit {key!r}.{hint}")
-    if not isinstance(value, Real) or (key == _AXIS and not float(value).is_integer()):
-        raise InputError(
-            f"{key} must be a {'whole ' if key == _AXIS else ''}number, not {value!r}."
-        )
+    if not isinstance(value, Real):
+        raise InputError(f"{key} must be a number, not {value!r}.")
+    if key == _AXIS and not float(value).is_integer():
+        raise InputError(f"axis must be a whole number, not {value!r}.")
     if key in MEASURES and not 0 <= float(value) <= 1:
         raise InputError(f"{key} must be from 0 to 1, or to 100%, not {float(value):g}.")
 
@@ -109,5 +116,5 @@ def _require_measure(key: str, outputs: Sequence[Difference]) -> None:
         found = ", ".join(f"{y.name!r} {show_shape(y.shape)}" for y in outputs)
         raise InputError(
             f"{key} cannot be measured on {found}.",
-            remedy="If its classes or coordinates are along another axis, give that as `axis`.",
+            remedy="Name the output that it is for, or give the `axis` of its classes.",
         )

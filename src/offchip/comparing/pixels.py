@@ -8,15 +8,16 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from offchip.checks.closeness import Tolerance, difference
 from offchip.comparing.comparison import Comparison
-from offchip.comparing.image_scaling import scalings_of
 from offchip.comparing.sides import TorchSide
 from offchip.errors import OffchipError
 from offchip.jobs.reading.steps import Feed, Steps
 
-_CLEARLY_CLOSER_DB = 6
-_CLOSE_ENOUGH_DB = 120  # beyond this, a difference is only rounding
+_CLEARLY_CLOSER_DB = 1
+_UNRELATED_DB, _SAME_DB = 10, 120  # beyond these, which is closer is a matter of chance
 
 
 def with_pixels_chosen(comparison: Comparison, samples: Iterable[Feed | Steps]) -> Comparison:
@@ -25,6 +26,8 @@ def with_pixels_chosen(comparison: Comparison, samples: Iterable[Feed | Steps]) 
     specs = models[0].model.interface.inputs.values() if models and has_module else ()
     if not any(spec.image for spec in specs):
         return comparison
+    from offchip.comparing.image_scaling import scalings_of
+
     if not (scalings := scalings_of(models[0].model.source())):
         return comparison
     scaled = replace(comparison, scalings=scalings)
@@ -37,13 +40,13 @@ def with_pixels_chosen(comparison: Comparison, samples: Iterable[Feed | Steps]) 
 
 
 def pixel_notes(comparison: Comparison) -> list[str]:
+    scalings = comparison.scalings.items()
     if comparison.module_scales:
-        did = (
-            "gets {name!r} as pixels from 0 to 255. It seems to apply the model's {scaling} itself."
-        )
-    else:
-        did = "gets {name!r} with the model's {scaling} applied."
-    return [f"PyTorch {did}".format(name=n, scaling=s) for n, s in comparison.scalings.items()]
+        return [
+            f"PyTorch gets {name!r} from 0 to 255. It seems to apply the model's {scaling} itself."
+            for name, scaling in scalings
+        ]
+    return [f"PyTorch gets {name!r} with the model's {each} applied." for name, each in scalings]
 
 
 def _closeness(comparison: Comparison, work: Feed | Steps) -> float:
@@ -54,4 +57,4 @@ def _closeness(comparison: Comparison, work: Feed | Steps) -> float:
         return -math.inf
     found = [difference(y.name, y.actual, y.expected, Tolerance()) for y in pairs]
     ratios = [0.0 if y.non_finite or y.snr_db is None else y.snr_db for y in found]
-    return sum(min(max(ratio, 0), _CLOSE_ENOUGH_DB) for ratio in ratios) / len(ratios)
+    return float(np.clip(ratios, _UNRELATED_DB, _SAME_DB).mean())

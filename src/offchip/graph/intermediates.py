@@ -19,12 +19,16 @@ class Intermediates:
         self._uses: Counter[str] = Counter()
 
     def add(self, name: str, value: Value, origin: Origin) -> None:
-        """A name that is used again, as in another stage of a pipeline, gets "@2" and so on."""
+        """A name that is used again, as in another stage of a pipeline, gets "@2" and so on.
+
+        But if one op gives it again, as the parts of a translated layer do, the last one stays.
+        """
         is_numbers = isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.STRING
-        if not is_numbers or self._tensors.get(name) is value:
+        if not (name and is_numbers) or self._tensors.get(name) is value:
             return
-        self._uses[name] += 1
-        key = name if self._uses[name] == 1 else f"{name}@{self._uses[name]}"
+        if self.origins.get(self._latest(name)) is not origin:
+            self._uses[name] += 1
+        key = self._latest(name)
         self.origins[key] = origin
         self._tensors[key] = self._by_op[origin.name] = value
 
@@ -43,3 +47,6 @@ class Intermediates:
         if value.shape is not None:
             shape = tuple(size if isinstance(size, int) else None for size in value.dims)
         return Spec(name, value.element, shape, intermediate=True)
+
+    def _latest(self, name: str) -> str:
+        return name if self._uses[name] <= 1 else f"{name}@{self._uses[name]}"

@@ -8,6 +8,7 @@ from offchip.checks.closeness import show_snr
 from offchip.checks.divergence import Pair
 from offchip.checks.eligibility import CHIPS, STATUSES, Verdict
 from offchip.checks.findings import Finding, figure, grouped, in_samples
+from offchip.checks.measures import show_score
 from offchip.checks.overflow import LARGEST
 from offchip.checks.page import charts
 from offchip.checks.page.charts import Bar
@@ -82,6 +83,8 @@ class Sections:
         if not self._report.outputs:
             return
         about = f"Tolerance: {self._report.tolerance}."
+        for name, own in self._report.own_tolerances.items():
+            about += f" For {name!r}: {own}."
         if sample := self._report.traced_sample:
             about += f" The figures on this page are from the worst sample, {sample!r}."
         yield from _heading("Outputs", about)
@@ -91,11 +94,14 @@ class Sections:
                 y.snr,
                 *("" if error is None else figure(error) for error in (y.max_error, y.mean_error)),
                 y.fault or "within tolerance",
+                ", ".join(f"{key} {show_score(key, x.value)}" for key, x in y.measures.items()),
                 class_=y.fault and "error",
             )
             for y in self._report.outputs
         )
-        yield table(["output", "SNR", "largest error", "mean error", ""], rows, [2, 3, 4])
+        yield table(["output", "SNR", "largest error", "mean error", "", ""], rows, [2, 3, 4])
+        if unmatched := self._report.first_unmatched:
+            yield tag("p", str(unmatched))
         if first := self._report.first_divergence:
             yield tag("p", "The first op that diverges is ", self._link(first.actual.origin), ".")
 

@@ -199,7 +199,8 @@ class LoweringScope(Scope):
             self.sources[variable.name] = source
             if isinstance(bound := self.names[variable.name], Value):
                 self.g.origin = origin(operation)
-                self.g.named(variable.name, bound)
+                # In a translated layer, the variables' names are ours and mean nothing to a user.
+                self.g.named(operation.origin.name if operation.origin else variable.name, bound)
         if self.watcher:
             self.watcher.after(self, operation)
 

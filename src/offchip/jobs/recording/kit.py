@@ -47,7 +47,7 @@ def write_kit(
 def _form(spec: Spec) -> str:
     """What the script makes of an array: an "image", an "array", or a "plain" Python value."""
     if spec.kind == "dictionary":
-        raise UnsupportedError(f"input {brief(spec.name)} is a dictionary, which record lacks.")
+        raise UnsupportedError(f"cannot record input {brief(spec.name)}: it is a dictionary.")
     if spec.image:
         return "image"
     return "array" if spec.kind == "tensor" and spec.shape != () else "plain"
