@@ -4,6 +4,7 @@
     python fix_nan.py OP [OP...]  the same, with these ops kept in float32
 
 A few channels of its feed-forward layer are large, as in T5, so its gate's product overflows.
+`offchip fix` repairs the package. The second form is for the ops that `--suggest-fp32` names.
 """
 
 import re

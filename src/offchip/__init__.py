@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from offchip import testing
     from offchip.dropin import patch_coremltools
     from offchip.editing.convert import convert
+    from offchip.editing.fix import fix
     from offchip.errors import (
         InputError,
         ModelError,
@@ -38,6 +39,7 @@ __all__ = [
     "UnsupportedError",
     "VerificationError",
     "convert",
+    "fix",
     "load",
     "patch_coremltools",
     "testing",
@@ -52,6 +54,7 @@ _HOMES = {
     "Stream": "stream",
     "VerificationError": "errors",
     "convert": "editing.convert",
+    "fix": "editing.fix",
     "patch_coremltools": "dropin",
 }
 _MODULES = ("errors", "testing")

@@ -179,3 +179,35 @@ def test_the_example_from_nan_to_a_fixed_model(command, ask):
     convert_keeping(names["KEEP_FLOAT32"])
     assert ask("check", *model)["passed"]
     assert ask("compare", model[0], f"{EXAMPLE}:Block", *model[1:])["passed"]
+
+
+def test_the_readmes_three_commands(command):
+    runpy.run_path(str(EXAMPLE))["convert"](set())
+    readme = (EXAMPLE.parents[1] / "README.md").read_text(encoding="utf-8")
+    story = readme.split("## My converted model returns NaN")[1].split("```console")[1]
+    steps = [step.splitlines() for step in story.split("```")[0].split("$ offchip ")[1:]]
+    statuses = []
+    for line, first_output, *_ in steps:
+        status, out, _ = command(*line.replace("examples/fix_nan.py", str(EXAMPLE)).split())
+        assert first_output.split() in [each.split() for each in out.splitlines()]
+        statuses.append(status)
+    assert statuses == [1, 0, 0]
+
+
+def test_every_sample_counts_and_an_earlier_selector_is_kept(ask, tmp_path):
+    class Roots(nn.Module):
+        def forward(self, x):
+            return torch.cat([(half * half).sqrt() for half in x.chunk(2)])
+
+    (folder := tmp_path / "samples").mkdir()
+    first, second = np.float32([300, 1]), np.float32([1, 300])
+    np.savez(folder / "first", x=first)
+    np.savez(folder / "second", x=second)
+    bad = convert(Roots(), first, "bad.mlpackage")
+    assert len(ask("check", bad, "--suggest-fp32", "-i", folder)["suggestion"]["ops"]) == 4
+
+    model = bad
+    for x in (first, second):
+        selector = selector_in(ask("check", model, "--suggest-fp32", x=x)["suggestion"])
+        model = convert(Roots(), x, "again.mlpackage", selector)
+    assert ask("check", model, "-i", folder)["passed"]

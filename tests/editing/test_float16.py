@@ -9,8 +9,6 @@ from coremltools.converters.mil.mil import types
 from mil import program
 from packages import ops_of, predict, spec_of, types_of, weight_bytes
 
-import offchip
-
 ROW = "tensor<fp32, [1, 4]>"
 X = np.array([[0.5, -1, 2, 0.25]], np.float32)
 
@@ -110,11 +108,10 @@ def test_branches_and_loops_narrow_inside(convert, tmp_path):
     np.testing.assert_allclose(predict(done.path, {"x": X})["y"], np.exp(X / 4), 2e-3)
 
 
-def test_an_overflow_on_the_samples_is_not_written_as_it_is(convert, tmp_path):
+def test_an_overflow_on_the_samples_is_not_written_as_it_is(convert):
     text = program(f"{ROW} x", f"{ROW} y = square(x = x);")
-    with pytest.raises(offchip.VerificationError, match="NaN or infinite"):
-        convert(text, precision="float16", samples={"x": X * 1000})
-    assert not list(tmp_path.glob("*.mlpackage"))
+    done = convert(text, precision="float16", samples={"x": X * 1000})
+    np.testing.assert_allclose(predict(done.path, {"x": X * 1000})["y"], (X * 1000) ** 2, 2e-3)
 
 
 def test_widening_leaves_no_fp16(convert, tmp_path):

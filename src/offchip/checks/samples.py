@@ -23,10 +23,10 @@ def check_samples(
     where: str,
     report: Report,
     stage: Callable[[str], None],
-) -> Feed | None:
-    """The report gets the findings of all, and the figures of the worst, whose feed is returned."""
+) -> None:
+    """The report gets the findings of all, and the figures of the worst."""
     found: list[Finding] = []
-    worst: tuple[Report, Sample, Feed] | None = None
+    worst: tuple[Report, Sample] | None = None
     for number, sample in enumerate(samples, 1):
         of_several = f" on sample {number:,} of {len(samples):,}" if sample.name else ""
         stage(f"Tracing the model{of_several}")
@@ -41,18 +41,17 @@ def check_samples(
         else:
             examine(feed, own)
             if worst is None or _rank(own) < _rank(worst[0]):
-                worst = own, sample, feed
+                worst = own, sample
         names = (sample.name,) if sample.name else ()
         found += [replace(finding, samples=names) for finding in own.findings]
     report.findings = _joined(report.findings, found)
     report.samples = sum(sample.name is not None for sample in samples)
     if worst is None:
-        return None
-    own, sample, feed = worst
+        return
+    own, sample = worst
     report.traced_sample, report.drift = sample.name, own.drift
     report.outputs, report.tolerance = own.outputs, own.tolerance
     report.ops, report.first_divergence = own.ops, own.first_divergence
-    return feed
 
 
 def _rank(report: Report) -> tuple[object, ...]:

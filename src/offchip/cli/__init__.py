@@ -23,6 +23,7 @@ from offchip.cli.check import check
 from offchip.cli.compare import compare
 from offchip.cli.convert import convert
 from offchip.cli.export import export
+from offchip.cli.fix import fix
 from offchip.cli.inspect import inspect as inspect_
 from offchip.cli.partition import partition
 from offchip.cli.record import record
@@ -30,7 +31,20 @@ from offchip.cli.report import report
 from offchip.cli.run import run
 from offchip.errors import EngineWarning, ModelWarning, OffchipError
 
-COMMANDS = (inspect_, run, convert, export, bench, check, compare, record, partition, report, cache)
+COMMANDS = (
+    inspect_,
+    run,
+    convert,
+    fix,
+    export,
+    bench,
+    check,
+    compare,
+    record,
+    partition,
+    report,
+    cache,
+)
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from offchip.base.files import StrPath
 from offchip.editing import agreement
+from offchip.editing.repairing import narrowed_on
 from offchip.editing.saving import (
     ONNX,
     PACKAGE,
@@ -120,6 +121,8 @@ def converted(
 def _to_package(
     format: Format, path: Path, wishes: Wishes, samples: Any, listener: Listener
 ) -> Conversion:
+    if samples is not None:
+        wishes = replace(wishes, narrow=partial(narrowed_on, samples, listener))
     made = as_coreml(format, wishes, partial(sample_shapes, samples))
     judging = Judging(made.sources, listener, _STANDARDS[made.change], samples)
     verification = save_package(made.model, path, judging)

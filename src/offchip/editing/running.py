@@ -32,7 +32,7 @@ class Runner:
 
         The last `states` inputs are states, even in a format that has none.
         """
-        inputs = list(map(_fitted, self.inputs, feed))
+        inputs = list(map(fitted, self.inputs, feed))
         held = [np.zeros(usual_shape(s), working_dtype(s.dtype)) for s in self.inputs[len(feed) :]]
         for _ in range(_STEPS if states else 1):
             results = self.engine.run([*inputs, *held])
@@ -61,7 +61,7 @@ def running(
         discard(folder)
 
 
-def _fitted(spec: Spec, x: Array) -> Array:
+def fitted(spec: Spec, x: Array) -> Array:
     """One format may have a scalar or a truth value where another has an array or an integer."""
     if x.size == 1 and spec.shape in ((), (1,)):
         x = x.reshape(usual_shape(spec))

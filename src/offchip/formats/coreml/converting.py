@@ -1,6 +1,6 @@
 """A model of any format, as a Core ML model that is ready to be written."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -28,6 +28,8 @@ from offchip.spec import Interface
 FloatType = Literal["float16", "float32"]
 Change = Literal["none", "rewritten", "refined", "rounded"]
 SampleShapes = Callable[[Interface], Sequence[Shapes]]  # those of the user's samples, if any
+# Makes a model fp16. It is also given what the model was made from, and the notes to add to.
+Narrow = Callable[[CoreMLModel, Mapping[str | None, Source], list[str]], CoreMLModel]
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Wishes:
     shapes: Patterns = field(default_factory=dict)
     function: str | None = None  # the only one to keep
     random_weights: bool = False
+    narrow: Narrow | None = None  # in place of `in_float16`, unless the model is a pipeline
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ def as_coreml(format: Format, wishes: Wishes, seen: SampleShapes = lambda _: [])
         model = model.with_functions({n: with_stand_ins(f, model.weights) for n, f in functions})
     notes: list[str] = []
     if wishes.shapes:
-        model = _with_shapes(model, wishes.shapes, notes)
+        model = with_shapes(model, wishes.shapes, notes)
     return finished(Converted(model, sources, "none", tuple(notes)), wishes)
 
 
@@ -91,7 +94,7 @@ def _from_graph(format: Format, wishes: Wishes, seen: SampleShapes) -> Converted
 
 def finished(draft: Converted, wishes: Wishes) -> Converted:
     """At the precision and for the target that are wished, with no argument left out."""
-    finisher = _Finisher(wishes, draft.change, list(draft.notes))
+    finisher = _Finisher(wishes, draft.sources, draft.change, list(draft.notes))
     model = finisher.finished(draft.model)
     return Converted(model, draft.sources, finisher.change, tuple(finisher.notes))
 
@@ -99,6 +102,7 @@ def finished(draft: Converted, wishes: Wishes) -> Converted:
 @dataclass
 class _Finisher:
     wishes: Wishes
+    sources: Mapping[str | None, Source]
     change: Change
     notes: list[str]
 
@@ -120,7 +124,10 @@ class _Finisher:
             {name: with_defaults(function) for name, function in model.program.functions.items()}
         )
         if self.wishes.precision == "float16":
-            narrow = in_float16(model, self.notes)
+            if self.wishes.narrow and not is_stage:
+                narrow = self.wishes.narrow(model, self.sources, self.notes)
+            else:
+                narrow = in_float16(model, self.notes)
             if narrow is not model:
                 self.change = "rounded"
             model = narrow
@@ -158,7 +165,7 @@ def _with_one_function(model: CoreMLModel, name: str) -> CoreMLModel:
     )
 
 
-def _with_shapes(model: CoreMLModel, patterns: Patterns, notes: list[str]) -> CoreMLModel:
+def with_shapes(model: CoreMLModel, patterns: Patterns, notes: list[str]) -> CoreMLModel:
     if not model.is_network:
         raise InputError(f"the shapes of a model of the kind {model.kind} cannot be changed.")
     if len(model.interfaces) > 1:

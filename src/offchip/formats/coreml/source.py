@@ -1,8 +1,11 @@
 """One function of a Core ML model, with its weights, ready to lower."""
 
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import onnx_ir as ir
 
@@ -11,7 +14,7 @@ from offchip.checks.probes import Probes
 from offchip.checks.steps import Probed
 from offchip.formats.coreml.checks.tracer import Tracer
 from offchip.formats.coreml.lower import Watcher, lower
-from offchip.formats.coreml.mil.program import DTYPES, Blob, Operation, TensorType
+from offchip.formats.coreml.mil.program import DTYPES, Blob, Function, Operation, TensorType
 from offchip.formats.coreml.mil.tensors import fixed_shape
 from offchip.formats.coreml.mil.walk import operations
 from offchip.formats.coreml.read import CoreMLModel, in_sequences
@@ -19,7 +22,7 @@ from offchip.formats.coreml.scope import place
 from offchip.formats.coreml.stand_in import StandIns
 from offchip.graph.source import Source
 from offchip.graph.weight import Weight
-from offchip.spec import Precision
+from offchip.spec import Interface, Precision
 
 _STAND_IN_NOTE = "The weights are missing and random ones stand in: the outputs mean nothing."
 
@@ -48,6 +51,16 @@ class CoreMLSource(Source):
             return False
         specs = (*self.interface.inputs.values(), *self.interface.outputs.values())
         return all(spec.shape is not None and None not in spec.shape for spec in specs)
+
+    def with_function(self, function: Function, interface: Interface | None = None) -> Self:
+        """An edited copy, or this source itself if the function is its own."""
+        if function is self.function and interface is None:
+            return self
+        edited, name = copy(self), function.name
+        edited.function, edited.interface = function, interface or self.interface
+        model = self.model.with_functions(self.model.program.functions | {name: function})
+        edited.model = replace(model, interfaces=model.interfaces | {name: edited.interface})
+        return edited
 
     def take_rows(self) -> None:
         self._rows = True

@@ -5,13 +5,12 @@ the model. Every other op still gets it rounded, so an overflow moves on rather 
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from offchip.formats.coreml.checks.constants import stored_values
-from offchip.formats.coreml.checks.sites import Site
+from offchip.formats.coreml.checks.sites import Site, sites
 from offchip.formats.coreml.containers.weights import Weights
 from offchip.formats.coreml.mil.program import (
     Literal,
@@ -28,12 +27,16 @@ Restored = Mapping[Literal, Literal]
 _FLOAT32_MAX = np.finfo(np.float32).max
 
 
-def keeping(source: CoreMLSource, kept: Collection[Operation], finite: Restored) -> CoreMLSource:
-    substitutes = {(op, old): new for op in kept for old, new in finite.items()}
+def keeping(source: CoreMLSource, kept: Collection[Operation], meant: Restored) -> CoreMLSource:
+    """Kept ops read what `meant` gives for a constant, in place of what fp16 made of it."""
+    substitutes = {
+        (site.operation, x.literal): meant[x.literal]
+        for site in sites(source.function.body, "")
+        for x in site.operands
+        if x.literal and x.literal in meant and site.operation in kept
+    }
     plan = Plan(dict.fromkeys(kept, "fp32"), substitutes)
-    mixed = copy(source)
-    mixed.function = retyped(source.function, plan, source.model.weights)
-    return mixed
+    return source.with_function(retyped(source.function, plan, source.model.weights))
 
 
 def restored_constants(program: Sequence[Site], weights: Weights) -> Restored:

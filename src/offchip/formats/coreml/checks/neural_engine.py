@@ -30,6 +30,7 @@ _DISPUTED = {"gather", "gather_along_axis", "slice_update", "cumsum", "reduce_ar
 _DISPUTED |= {"gather_nd", "crop_resize", "reduce_argmin", "random_uniform", "argsort"}
 _UNREPORTED = {"classify", "conv_quantized", SUPPRESSION}
 _MOST_ENUMERATED = 128
+LONGEST_AXIS, LARGEST_KERNEL = 16384, (13, 29)  # that every chip takes; a kernel's width is first
 _MOST_ELEMENTS = 2**26  # the power of two below the 93 million of the one report
 _STATE_WIDTH_STEP = 32
 _CLASSIC = Verdict("blocked", "only networks can run on it, and this is a classic model")
@@ -124,7 +125,7 @@ def _state_width(shape: Shape) -> Iterator[Verdict]:
 def _sizes(shape: Shape, chip: str) -> Iterator[Verdict]:
     if len(shape) > 5:
         yield Verdict("blocked", "a tensor has more than five axes", "Merge some axes.")
-    spatial = 65536 if chip >= "M4" else 16384
+    spatial = 65536 if chip >= "M4" else LONGEST_AXIS
     limits = spatial, spatial, 65536, spatial, 65536  # from the last axis: W, H, C, D, N
     for size, limit in zip(reversed(shape), limits, strict=False):
         if size and size > limit:
@@ -160,7 +161,7 @@ def _settings(site: Site, x: Shape, shapes: Mapping[str, Shape], chip: str) -> I
         case "conv" | "conv_transpose" if weight := site.argument("weight"):
             if max([1, *site.integers("dilations")]) > 1:
                 yield Verdict("uncertain", "sources disagree on dilated convolutions")
-            limits = (13, 29) if chip == "M1" else (16, 32)
+            limits = LARGEST_KERNEL if chip == "M1" else (16, 32)
             for size, limit in zip(reversed(shapes[weight.name][2:]), limits, strict=False):
                 if size and size > limit:
                     reason = (

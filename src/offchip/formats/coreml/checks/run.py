@@ -7,6 +7,7 @@ from pathlib import Path
 from offchip.checks.closeness import USUAL
 from offchip.checks.costs import flops_by_op
 from offchip.checks.findings import Finding
+from offchip.checks.literal import Feed
 from offchip.checks.report import Report
 from offchip.checks.samples import Sample, check_samples
 from offchip.errors import ModelError, OffchipError, UnsupportedError, printable
@@ -138,9 +139,16 @@ def _check_run(
     source: CoreMLSource, samples: Sequence[Sample], request: CheckRequest, report: Report
 ) -> None:
     where = source.model.origin
+    feeds: list[Feed] = []  # for the search: those that run
     with closing(TracedChecks(source, report.findings, reuse=len(samples) > 1)) as traced:
-        worst = check_samples(samples, traced.check, where, report, request.stage)
-    if request.suggest and worst is not None and report.outputs:
+
+        def examine(feed: Feed, own: Report) -> None:
+            traced.check(feed, own)
+            if request.suggest and own.outputs:
+                feeds.append(feed)
+
+        check_samples(samples, examine, where, report, request.stage)
+    if request.suggest and feeds:
         program = list(sites(source.function.body, where))
         limits = USUAL["float16"]
-        report.suggestion = suggest_float32(source, program, worst, limits, request.suggest)
+        report.suggestion = suggest_float32(source, program, feeds, limits, request.suggest)

@@ -24,28 +24,28 @@ LEAST_EPSILON = 2.0**-23  # the first over 1e-7
 MASK = 1e4  # two of these, and a score, still add up to a finite number
 _LEAST_MASK = 1e8  # a smaller constant may be meant exactly
 
-_MOVES = {"cast", "concat", "expand_dims", "fill", "fill_like", "flatten2d", "gather", "identity"}
-_MOVES |= {"gather_along_axis", "gather_nd", "pad", "reshape", "reshape_like", "reverse", "select"}
-_MOVES |= {"slice_by_index", "slice_by_size", "split", "squeeze", "stack", "tile", "transpose"}
-_MOVES |= {"band_part", "scatter", "scatter_along_axis", "scatter_nd", "slice_update"}
-_COMPARES = {"equal", "not_equal", "greater", "greater_equal", "less", "less_equal"}
+MOVES = {"cast", "concat", "expand_dims", "fill", "fill_like", "flatten2d", "gather", "identity"}
+MOVES |= {"gather_along_axis", "gather_nd", "pad", "reshape", "reshape_like", "reverse", "select"}
+MOVES |= {"slice_by_index", "slice_by_size", "split", "squeeze", "stack", "tile", "transpose"}
+MOVES |= {"band_part", "scatter", "scatter_along_axis", "scatter_nd", "slice_update"}
+COMPARES = {"equal", "not_equal", "greater", "greater_equal", "less", "less_equal"}
 _BOUNDS = {"clip", "maximum", "minimum", "threshold"}
 _ROUNDS = {"ceil", "floor", "floor_div", "mod", "round"}
 _SUMS_AND_PRODUCTS = {"add", "sub", "mul", "real_div"}
 
 # A mask is a huge constant that only has to outweigh the scores at one of these.
-_ENDS_A_MASK = {"softmax", "scaled_dot_product_attention", "reduce_log_sum_exp", "exp", "sigmoid"}
-_ENDS_A_MASK |= {"max_pool", "reduce_max", "reduce_min", "reduce_argmax", "reduce_argmin", "shape"}
-_CARRIES_A_MASK = _MOVES | _BOUNDS | _SUMS_AND_PRODUCTS
+ENDS_A_MASK = {"softmax", "scaled_dot_product_attention", "reduce_log_sum_exp", "exp", "sigmoid"}
+ENDS_A_MASK |= {"max_pool", "reduce_max", "reduce_min", "reduce_argmax", "reduce_argmin", "shape"}
+CARRIES_A_MASK = MOVES | _BOUNDS | _SUMS_AND_PRODUCTS
 _GIVES_SMALL_VALUES = {"softmax", "sigmoid", "tanh", "sin", "cos", "log", "erf", "sign", "rsqrt"}
 _GIVES_SMALL_VALUES |= {"batch_norm", "instance_norm", "layer_norm", "l2_norm", "inverse"}
 _MULTIPLIES = {"mul", "real_div", "matmul", "einsum", "quantize", "dequantize"}
 
-_WORKS_ON_COUNTS = _MOVES | _BOUNDS | _ROUNDS | _SUMS_AND_PRODUCTS | {"abs", "exp", "log", "pow"}
+_WORKS_ON_COUNTS = MOVES | _BOUNDS | _ROUNDS | _SUMS_AND_PRODUCTS | {"abs", "exp", "log", "pow"}
 _WORKS_ON_COUNTS |= {"sqrt", "inverse", "matmul", "einsum", "cumsum", "range_1d", "reduce_prod"}
 _WORKS_ON_COUNTS |= {"reduce_sum", "reduce_max", "reduce_min", "resize_bilinear"}
 _WORKS_ON_COUNTS |= {"resize_nearest_neighbor", "upsample_bilinear", "upsample_nearest_neighbor"}
-_NEEDS_EVERY_DIGIT = _COMPARES | _ROUNDS | {"sin", "cos", "tan", "range_1d"}
+_NEEDS_EVERY_DIGIT = COMPARES | _ROUNDS | {"sin", "cos", "tan", "range_1d"}
 _MOST_IN_A_TABLE = 2**16  # a larger constant is a weight, and no table of positions
 
 
@@ -129,7 +129,7 @@ class _Planner:
         if is_plain and self._extent(value).least_huge >= _LEAST_MASK and self._is_mask(site):
             self._substitutes[op, value] = self._clipped(value, MASK)
             self._masks.add(value)
-        elif is_plain and (site.kind in _COMPARES or self._is_no_limit(site, role, value)):
+        elif is_plain and (site.kind in COMPARES or self._is_no_limit(site, role, value)):
             self._bounds.append((op, value))
         else:
             shrinks = (site.kind, role) == ("real_div", "y")
@@ -181,9 +181,9 @@ class _Planner:
         """Whether the op's huge constant ends, on every path, where any large one would do."""
         if first.kind in ("equal", "not_equal"):  # it may be looking for the mask
             return first in self._masked
-        if first.kind in _BOUNDS | _COMPARES:
+        if first.kind in _BOUNDS | COMPARES:
             return False
-        reached = self._reached(first, lambda site: site.kind in _CARRIES_A_MASK)
+        reached = self._reached(first, lambda site: site.kind in CARRIES_A_MASK)
         if not all(map(self._suits_a_mask, reached)):
             return False
         self._masked.update(reached)
@@ -194,9 +194,9 @@ class _Planner:
         constants = (value for x in site.operands for value in self._behind(x))
         if measures and any(self._extent(value).peak > LARGEST for value in constants):
             return False
-        if site.kind in _CARRIES_A_MASK:
+        if site.kind in CARRIES_A_MASK:
             return not self._is_returned(site)
-        return site.kind in _ENDS_A_MASK | _COMPARES
+        return site.kind in ENDS_A_MASK | COMPARES
 
     def _after(self, first: Site) -> list[Operation]:
         """An op that gives huge values, and those that they flow through."""

@@ -1,0 +1,1 @@
+"""Exact rewrites that remove what `checks.neural_engine` holds against an op."""

@@ -1,0 +1,189 @@
+"""Makes the repairs of one function, in order: exact ones first, and float32 last."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from offchip.base.wording import counted
+from offchip.checks.findings import figure
+from offchip.checks.literal import Feed
+from offchip.formats.coreml.checks.mixed_precision import Restored, keeping
+from offchip.formats.coreml.checks.sites import sites
+from offchip.formats.coreml.mil.walk import operations
+from offchip.formats.coreml.passes.defaults import with_defaults
+from offchip.formats.coreml.passes.precision import in_float16
+from offchip.formats.coreml.repairs import exponentials
+from offchip.formats.coreml.repairs.edges import wide_outputs
+from offchip.formats.coreml.repairs.editor import Change, Editor, tell
+from offchip.formats.coreml.repairs.float32 import Search
+from offchip.formats.coreml.repairs.indices import wide_indices
+from offchip.formats.coreml.repairs.judge import Compare, Judge
+from offchip.formats.coreml.repairs.masks import finite_masks
+from offchip.formats.coreml.repairs.ranges import HEADROOM, SAFE, Ranges, measured
+from offchip.formats.coreml.repairs.rescaling import rescale
+from offchip.formats.coreml.repairs.roots import NORMS, guarded_norm, rewrite_root, roots
+from offchip.formats.coreml.repairs.roundings import (
+    nonzero_epsilons,
+    plain_reciprocals,
+    steady_truncations,
+)
+from offchip.formats.coreml.scope import origin
+from offchip.formats.coreml.source import CoreMLSource
+
+
+@dataclass
+class Repairer:
+    """Without feeds, any tensor may take any value, and no op is moved to float32.
+
+    Attributes:
+        stage: Is told of each part of the work.
+        for_neural_engine: Whether to narrow to fp16, and to trust no op to be wider inside.
+        notes: What the user should know, besides the changes.
+    """
+
+    feeds: Sequence[Feed]
+    compare: Compare
+    stage: Callable[[str], None]
+    for_neural_engine: bool = False
+    changes: list[Change] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def repaired(self, source: CoreMLSource) -> tuple[CoreMLSource, CoreMLSource]:
+        """The repaired function, and the reference that it is to agree with in float32.
+
+        The reference is the source as it was meant: with what conversion spoilt put right.
+        """
+        changes = self.changes
+        source = self._with_defaults(source)
+        source = steady_truncations(nonzero_epsilons(source, changes), changes)
+        ranges = self._measured(finite_masks(source, [], every=True)[0])
+        source = plain_reciprocals(wide_indices(source, changes, ranges), changes, ranges)
+
+        reference = _as_meant(source)
+        judge = Judge(reference, self.feeds, self.compare)
+        masked, meant = finite_masks(source, changes, every=False)
+        self.stage("Trying the model in fp16")
+        if any(output.non_finite for output in judge.outputs(masked)):
+            masked, more = finite_masks(masked, changes, every=True)
+            meant = {**meant, **more}
+        if not (self.for_neural_engine and (wide := _in_float32(masked))):
+            return self._in_range(masked, judge, ranges, meant), reference
+        if not self.feeds:
+            self.notes.append(
+                f"{counted(len(wide), 'op')} in float32 stayed so. Give samples with -i, to show"
+                " where fp16 will do."
+            )
+            return self._in_range(masked, judge, ranges, meant), reference
+        narrow = self._narrowed(masked, judge, meant)
+        left = set(_in_float32(narrow))
+        narrowed = [name for name in wide if name not in left]
+        tell(changes, "float16", "Ops that were in float32 compute in fp16.", narrowed)
+        return narrow, reference
+
+    def in_float16(self, source: CoreMLSource) -> CoreMLSource:
+        """A float32 function in fp16, as far as the feeds allow."""
+        return self._narrowed(source, Judge(source, self.feeds, self.compare), {})
+
+    def _with_defaults(self, source: CoreMLSource) -> CoreMLSource:
+        function = with_defaults(source.function)
+        pairs = zip(operations(source.function.body), operations(function.body), strict=True)
+        ops = [
+            origin(old).name for old, new in pairs if old.arguments.keys() != new.arguments.keys()
+        ]
+        tell(self.changes, "argument", "Arguments that were left out are written out.", ops)
+        return source.with_function(function)
+
+    def _measured(self, source: CoreMLSource) -> Ranges:
+        if self.feeds:
+            self.stage("Measuring every tensor on the samples")
+        return measured(source, self.feeds)
+
+    def _narrowed(self, wide: CoreMLSource, judge: Judge, meant: Restored) -> CoreMLSource:
+        alone = wide.model.with_functions({wide.function.name: wide.function})
+        (function,) = in_float16(alone, self.notes).program.functions.values()
+        source = wide.with_function(function)
+        meant = {**_unrounded(source, wide), **meant}
+        if not self.feeds:
+            return source
+        return self._in_range(source, judge, self._measured(source), meant)
+
+    def _in_range(
+        self, source: CoreMLSource, judge: Judge, ranges: Ranges, meant: Restored
+    ) -> CoreMLSource:
+        changes, is_wrong = self.changes, not judge.passes(source)
+        self.stage("Rewriting what overflows")
+        source = exponentials.safe_exponentials(source, changes, ranges)
+        editor = Editor(wide_outputs(source, changes, ranges), changes)
+        found = list(roots(editor))
+        rescale(editor, ranges, found)
+        for root in found:
+            is_at_risk = root.overflows(ranges) or (is_wrong and root.underflows(ranges))
+            if is_at_risk and not editor.is_replaced(root.expression.site):
+                rewrite_root(editor, root)
+        if self.for_neural_engine:
+            _guard_norms(editor, ranges)
+        source = editor.finished()
+        is_sound = source is editor.source and not _lacking_headroom(source, ranges)
+        if not self.feeds or (is_sound and judge.passes(source)):
+            return source
+        return self._with_float32(source, judge, meant)
+
+    def _with_float32(self, source: CoreMLSource, judge: Judge, meant: Restored) -> CoreMLSource:
+        def tried(count: int) -> None:
+            self.stage(f"Trying it with {counted(count, 'op')} in float32")
+
+        self.stage("Measuring the rewritten model")
+        search = Search(source, judge, meant, tried)
+        kept = search.smallest() or search.needed
+        ops = [origin(op).name for op in operations(source.function.body) if op in kept]
+        tell(self.changes, "float32", "Ops that no exact rewrite mends compute in float32.", ops)
+        source = search.keeping(kept)
+        if left := _lacking_headroom(source, search.ranges):
+            name, peak = max(left.items(), key=lambda each: each[1])
+            self.notes.append(
+                f"{name!r} reaches {figure(peak)}, which leaves less than {HEADROOM}x headroom in"
+                " fp16. An input, a state or what a loop carries keeps its type."
+            )
+        return source
+
+
+def _as_meant(source: CoreMLSource) -> CoreMLSource:
+    """A mask is huge but finite, and the log of a tiny probability is not cut off at -103."""
+    rules = exponentials.LOG_SOFTMAX, exponentials.LOG_SIGMOID
+    source = exponentials.safe_exponentials(source, [], Ranges(), rules)
+    source, meant = finite_masks(source, [], every=True)
+    program = sites(source.function.body, "")
+    ops = {site.operation for site in program if any(x.literal in meant for x in site.operands)}
+    return keeping(source, ops, meant)
+
+
+def _unrounded(narrow: CoreMLSource, wide: CoreMLSource) -> Restored:
+    """The float32 constant that each fp16 one was made from."""
+    before = {site.origin: site for site in sites(wide.function.body, "")}
+    return {
+        new.literal: old.literal
+        for site in sites(narrow.function.body, "")
+        if (twin := before.get(site.origin))
+        for new, old in zip(site.operands, twin.operands, strict=False)
+        if new.literal and old.literal and (new.dtype, old.dtype) == ("fp16", "fp32")
+    }
+
+
+def _guard_norms(editor: Editor, ranges: Ranges) -> None:
+    for site in editor.sites:
+        x = site.argument("x") if site.kind in NORMS and not editor.is_replaced(site) else None
+        if x and x.dtype == "fp16" and x.name in ranges.readings and ranges.peak(x) ** 2 > SAFE:
+            with editor.replacing(site) as results:
+                results += guarded_norm(editor, site, editor.var(x))
+
+
+def _in_float32(source: CoreMLSource) -> list[str]:
+    return [
+        site.origin.name
+        for site in Editor(source, []).sites
+        if site.kind != "cast" and any(y.dtype == "fp32" for y in site.results)
+    ]
+
+
+def _lacking_headroom(source: CoreMLSource, ranges: Ranges) -> dict[str, float]:
+    tensors = (x for site in sites(source.function.body, "") for x in site.operands + site.results)
+    return {x.name: ranges.peak(x) for x in tensors if ranges.lacks_headroom(x)}
