@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from offchip.graph.weight import Weight
 
-K, N = 328, 45
+K, N = 328, 141
 # The relative noise of one rounding. Float32's is that of a sum of some hundred terms.
 NOISE = {np.float16: 2.0**-11 / 3**0.5, np.float32: 2.0**-20}
 BY_ALL, BY_SOME, MANY_BY_ONE = [7, 100, 327], [0, 33, 34, 200], list(range(250, 280))
@@ -87,7 +87,10 @@ def test_a_linear_layer_in_every_format(graphs, each_width, form, declared):
         exact = exact.astype(np.float16).astype(float)
     engine = linear(graphs, weight)
     for case, x in hard_rows().items():
-        assert_accurate(engine.run([x])[0], x, exact, declared, case)
+        (y,) = engine.run([x])
+        assert_accurate(y, x, exact, declared, case)
+        few_at_a_time = [engine.run([rows])[0] for rows in np.split(x, [1, 3, 6, 10, 15, 16, 20])]
+        assert_accurate(np.concatenate(few_at_a_time), x, exact, declared, case)
     x = hard_rows()["ordinary"]
     x[0], x[1], x[2], x[3, 9] = 0, np.nan, np.inf, np.nan
     x[4, 9], x[5, -2], x[6, BY_ALL[0]], x[7, BY_SOME[0]] = np.inf, -np.inf, np.inf, -np.inf
@@ -98,6 +101,9 @@ def test_a_linear_layer_in_every_format(graphs, each_width, form, declared):
     )
     (y,) = engine.run([x])
     assert_same_where_not_finite(y, x, exact)
+    assert_same_where_not_finite(
+        np.concatenate([engine.run([row[None]])[0] for row in x]), x, exact
+    )
     assert not y[0].any()
     assert_accurate(y[11:], x[11:], exact, declared)
 
@@ -105,6 +111,51 @@ def test_a_linear_layer_in_every_format(graphs, each_width, form, declared):
 def test_those_inputs_do_meet_int16_activations(graphs):
     engine = linear(graphs, made("int8", (K, N), np.float16, ignored_channels())[0])
     assert ("as int16" in engine.listing) == graphs.target.has_dot_pairs
+
+
+@pytest.mark.parametrize("form", ["plain", "int4 in blocks", "int8 in blocks", "palette of 16"])
+@pytest.mark.parametrize("declared", [np.float16, np.float32])
+def test_only_half_precision_layers_multiply_in_int16(graphs, normal, form, declared):
+    weight, exact = made(form, (K, N), declared, ignored_channels())
+    x = normal(24, K)
+    x[:, BY_ALL] = 1e4
+    (y,) = linear(graphs, weight).run([x])
+    is_rounded = np.abs(y - x.astype(float) @ exact).max() > 1e-5 * np.abs(y).max()
+    assert is_rounded == (declared == np.float16 and graphs.target.has_dot_pairs)
+
+
+def test_an_outlier_meets_a_tiny_weight_unrounded(graphs, normal):
+    values, x = normal(K, N), normal(24, K)
+    values[7] *= 1e-4
+    x[:, 7] = 5e4
+    values = values.astype(np.float16)
+    (y,) = linear(graphs, Weight.of(values)).run([x])
+    assert_accurate(y, x, values.astype(float), np.float16)
+
+
+def test_one_huge_weight_does_not_coarsen_its_column(graphs, normal):
+    values, x = normal(K, N), normal(24, K)
+    values[7, 3], x[:, 7] = 1e4, 0
+    values = values.astype(np.float16)
+    (y,) = linear(graphs, Weight.of(values)).run([x])
+    assert_accurate(y, x, values.astype(float), np.float16)
+
+
+@pytest.mark.parametrize("odd", [0, np.inf, np.nan])
+def test_an_odd_column_of_fp16_gives_what_float32_gives(graphs, normal, odd):
+    values, x = normal(K, N).astype(np.float16), normal(24, K)
+    values[:, 20] = 0
+    values[5, 20] = odd
+    (y,) = linear(graphs, Weight.of(values)).run([x])
+    assert_same_where_not_finite(y, x, values.astype(float))
+    assert odd != 0 or not y[:, 20].any()
+
+
+def test_rows_in_line_with_their_weights_do_not_overflow_int32(graphs, each_width, normal):
+    values = np.sign(normal(1024, N)).astype(np.float16)
+    x = values.T[:24].astype(np.float32, order="C")
+    (y,) = linear(graphs, Weight.of(values)).run([x])
+    np.testing.assert_allclose(y, x @ values, atol=1024 * 2**-12)
 
 
 def test_layers_that_share_an_input_round_it_once_for_the_one_that_ignores_most(graphs, normal):
@@ -166,8 +217,9 @@ def test_a_float32_op_sees_a_narrow_weight_as_it_is_declared(graphs, narrow):
     assert engine._constants.size < 1.5 * codes.size
 
 
-def test_results_with_outliers_do_not_depend_on_threads(graphs):
-    weight, _ = made("int8", (K, 8 * N), np.float16)
+@pytest.mark.parametrize("form", ["int8", "plain"])
+def test_results_with_outliers_do_not_depend_on_threads(graphs, form):
+    weight, _ = made(form, (K, 8 * N), np.float16)
     x = np.concatenate(list(hard_rows().values()))
     alone, shared = (linear(graphs, weight, threads=n).run([x])[0] for n in (1, 5))
     np.testing.assert_array_equal(alone, shared)

@@ -46,7 +46,7 @@ def test_an_op_that_it_lacks(bundle):
     path = bundle(program(f"{SQUARE} x", f"{PRODUCT} tensor<int32, [?, 2]> y = non_zero(x = p);"))
     model = offchip.load(path)
     assert (
-        model._loaded.engine.name == "onnxruntime" and "non_zero 'y'" in model._loaded.engine_reason
+        "in parts" in model._loaded.engine_reason and "non_zero 'y'" in model._loaded.engine_reason
     )
     with pytest.raises(UnsupportedError, match=r"fused engine cannot run NonZero .*non_zero 'y'"):
         offchip.load(path, engine="fused")

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from fused.forms import weight_of
 
+from offchip.engines.fused.primitives import attention
 from offchip.engines.fused.targets.table import host
 from offchip.graph.compression import Compressed
 
@@ -142,6 +143,36 @@ class Maker:
         n = x.dims[a] if isinstance(x.dims[a], int) else 1
         return self.g.Gather(x, self.rng.integers(-n, n, self.r.choice([(), (3,), (2, 9)])), axis=a)
 
+    def op_cumsum(self, x):
+        flags = {name: self.r.randint(0, 1) for name in ("exclusive", "reverse")}
+        return self.g.CumSum(x, self.axis(x), **flags) * 0.25
+
+    def op_top_k(self, x):
+        a = self.axis(x)
+        k = self.r.randint(1, x.dims[a]) if isinstance(x.dims[a], int) else 1
+        attributes = {"axis": a, "largest": self.r.randint(0, 1)}
+        return self.g.node("TopK", [x, [k]], attributes, results=2)[0]
+
+    def op_recur(self, x):
+        if x.rank == 3 and isinstance(n := x.dims[2], int):
+            name, gates = self.r.choice([("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+            hidden, direction = self.r.choice(SIZES), self.r.choice(["forward", "bidirectional"])
+            rows = (1 if direction == "forward" else 2, gates * hidden)
+            weights = [self.weight(*rows, k, fan_in=4 * k) for k in (n, hidden)]
+            attributes = {"hidden_size": hidden, "direction": direction}
+            return self.g.node(name, [x, *weights], attributes)[0]
+
+    def op_update(self, x):
+        """Some of its rows take the values of others."""
+        if isinstance(n := x.dims[0], int):
+            rows = np.arange(n)[self.r.randrange(n) :: self.r.choice([1, 2, -1])]
+            return self.g.ScatterND(x, rows[:, None], self.g.Slice(x, [0], [len(rows)], [0]))
+
+    def op_wide_layers(self, x):
+        if isinstance(n := x.dims[-1], int):
+            wide = self.g.Tanh(self.g.MatMul(x, self.weight(n, 136, fan_in=n)))
+            return self.g.MatMul(wide, self.weight(136, 131, fan_in=136))
+
     def window(self, x):
         """A kernel, and attributes under which it fits."""
         kernel = [self.r.randint(1, 3) for _ in x.dims[2:]]
@@ -202,6 +233,11 @@ class CompressingMaker(Maker):
 
     op_convolve_again = Maker.op_convolve
     op_convolve_transposed_again = Maker.op_convolve_transposed
+
+
+@pytest.fixture(autouse=True)
+def attention_of_any_size(monkeypatch):
+    monkeypatch.setattr(attention, "_LEAST_SCORES", 0)
 
 
 def check(graphs, seed, maker=Maker, fast=False):

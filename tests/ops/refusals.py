@@ -6,8 +6,7 @@ Under "auto", ONNX Runtime runs these models. When the engine learns one, delete
 # Ops that it lacks.
 OPS = {
     *("cond", "while_loop", "list_scatter"),
-    *("lstm", "gru", "rnn"),
-    *("topk", "argsort", "non_zero", "non_maximum_suppression"),
+    *("non_zero", "non_maximum_suppression"),
     *("random_uniform", "random_normal", "random_bernoulli", "random_categorical"),
     *("atanh", "cosh", "sinh", "l2_pool"),
 }
@@ -20,7 +19,11 @@ FORMS = {
     "test_resample_gives_the_examples_of_its_definition": ["resample"],
     "test_integer_powers_are_exact": ["pow"],
     "test_integer_products_keep_every_bit": ["linear"],
-    "test_integers_keep_every_bit": ["reduce_mean", "cumsum"],
+    "test_integers_keep_every_bit": ["reduce_mean"],
+    # An LSTM that clips its cell, which takes a loop.
+    "test_lstm_with_peepholes_activations_and_clip": ["lstm"],
+    "test_bidirectional_lstm_lines_its_halves_up_in_time": ["lstm"],
+    "test_an_lstm_of_no_steps_keeps_its_state": ["lstm"],
     # A step or a length that is worked out from the values of an input.
     "test_range": ["range_1d"],
     "test_a_long_range_of_floats_does_not_drift": ["range_1d"],
@@ -42,7 +45,6 @@ FLEXIBLE_FORMS = {
     "test_conv_transpose_in_three_dimensions": ["conv_transpose"],
     # An axis that must have a fixed size.
     "test_gather_along_axis_and_nd": ["gather_nd"],
-    "test_cumsum_exclusive_and_reversed": ["cumsum"],
     # Sizes that are worked out from a list of flexible length, or in floats.
     "test_fill": ["fill"],
     "test_an_empty_tensor_reshapes": ["reshape"],

@@ -30,6 +30,6 @@ def discard_with(owner: object, path: Path) -> None:
 
 def bytes_in(folder: Path) -> int:
     try:
-        return sum(path.stat().st_size for path in folder.iterdir())
+        return sum(path.stat().st_size for path in folder.rglob("*") if not path.is_dir())
     except OSError:
         return 0

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -66,6 +68,12 @@ class Compressed:
                     apply(values, in_blocks(part().astype(np.float32), one_each), out=values)
         padded = values.reshape(np.multiply(self.grid, self.block))
         return np.asarray(padded[tuple(map(slice, self.shape))])
+
+    def loaded(self) -> Compressed:
+        """The same, with arrays that are read only once, for a caller that takes many slices."""
+        readers = {name: getattr(self, name) for name in ("codes", "scale", "offset", "table")}
+        once: dict[str, Any] = {name: cache(read) for name, read in readers.items() if read}
+        return replace(self, **once)
 
     def transposed(self, order: Sequence[int]) -> Compressed:
         def move(x: Array) -> Array:

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
 
 
@@ -41,6 +41,8 @@ ARITHMETIC: dict[Formula, Callable[[int, int], int]] = {
     Formula.EQUAL: lambda a, b: int(a == b),
 }
 
+_remembered = lru_cache(maxsize=4096)  # the layers of a model repeat the same few sums
+
 Size: TypeAlias = "int | Poly"
 Shape: TypeAlias = "tuple[Size, ...]"
 
@@ -64,11 +66,10 @@ class Poly:
     terms: frozenset[tuple[_Monomial, int]]
 
     def __add__(self, other: Size) -> Size:
-        return _collected([*self.terms, *_terms(other)])
+        return _sum(self, other)
 
     def __mul__(self, other: Size) -> Size:
-        pairs = itertools.product(self.terms, _terms(other))
-        return _collected((_monomial_product(m, n), c * d) for (m, c), (n, d) in pairs)
+        return _product(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -169,6 +170,7 @@ def select(condition: Size, a: Size, b: Size) -> Size:
     return atom(Formula.ADD, condition * (a - b), b, min(ends), max(ends))
 
 
+@_remembered
 def quotient(a: Size, b: Size) -> Size | None:
     """a / b, if algebra shows that b divides a."""
     if a == b != 0:
@@ -200,6 +202,17 @@ def floor_divide(a: Size, b: Size) -> Size:
 def ceil_divide(a: Size, b: Size) -> Size:
     exact = quotient(a, b)
     return floor_divide(a + b - 1, b) if exact is None else exact
+
+
+@_remembered
+def _sum(a: Poly, b: Size) -> Size:
+    return _collected([*a.terms, *_terms(b)])
+
+
+@_remembered
+def _product(a: Poly, b: Size) -> Size:
+    pairs = itertools.product(a.terms, _terms(b))
+    return _collected((_monomial_product(m, n), c * d) for (m, c), (n, d) in pairs)
 
 
 def _long_division(a: Size, b: Size) -> Size | None:

@@ -114,7 +114,8 @@ def _limit_bytes() -> int:
 
 
 def _checksums(entry: Path, sources: Digests) -> dict[str, Digests]:
-    own = {path.name: digest(path) for path in entry.iterdir() if path.name != _CHECKSUMS}
+    files = (path for path in entry.rglob("*") if path.name != _CHECKSUMS and not path.is_dir())
+    own = {path.relative_to(entry).as_posix(): digest(path) for path in files}
     return {"own": own, "sources": sources}
 
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from offchip.base.digests import Digests, digests, model_files
 from offchip.base.scratch import discard, discard_with, scratch
 from offchip.engines.base import Engine
+from offchip.engines.split.engine import PARTS, SplitEngine
 from offchip.errors import OffchipError
 from offchip.formats.table import format_of
 from offchip.inputs.feedback import Ancestry
@@ -165,6 +166,8 @@ def _open(folder: Path, options: Options, from_cache: bool = False) -> Prepared:
 
 
 def _engine(name: str, folder: Path, options: Options) -> Engine:
+    if (folder / PARTS).exists():
+        return SplitEngine(folder, options.threads)
     if name == "fused":
         from offchip.engines.fused.runtime.engine import FusedEngine
 

@@ -1,50 +1,54 @@
 """Compiles a graph to the folder that `FusedEngine` opens."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
 
 from offchip.base.interrupts import interruptibly
-from offchip.engines.fused.codegen.kernel import Kernel, Place
-from offchip.engines.fused.codegen.table import generate
+from offchip.engines.fused.codegen.kernel import Argument, Kernel
 from offchip.engines.fused.linking import Constants, Formulas, Module
 from offchip.engines.fused.listing import schedule_listing
 from offchip.engines.fused.llvm import jit
+from offchip.engines.fused.primitives.attention import with_attention
 from offchip.engines.fused.runtime import executable
 from offchip.engines.fused.runtime.executable import Check, Executable, InPlace, Launch
 from offchip.engines.fused.schedule import fusion, memory
 from offchip.engines.fused.schedule.bounds import in_bounds
 from offchip.engines.fused.schedule.builder import Condition, Unfit
+from offchip.engines.fused.schedule.signatures import Fault, Start
 from offchip.engines.fused.schedule.steps import Step
 from offchip.engines.fused.schedule.tensors import Buffer, Storage
 from offchip.engines.fused.targets.target import Target
-from offchip.engines.fused.translate.translation import Ranges, Translation, check_ops, translate
+from offchip.engines.fused.translate.translation import (
+    Ranges,
+    Translation,
+    check_ops,
+    lacks,
+    translate,
+)
 from offchip.graph.builder import Builder
 from offchip.graph.clone import clone
 from offchip.graph.rewrites import simplify
 from offchip.graph.sizes import Size
 
-__all__ = ["Unfit", "compile_model"]
+__all__ = ["Unfit", "compile_model", "lacks", "try_translating"]
 
 
 def compile_model(
     model: ir.Model, folder: Path, target: Target, ranges: Ranges, fast: bool
 ) -> None:
     """Raises Unfit if the graph has something that this engine lacks."""
-    check_ops(model.graph)
-    model = clone(model)  # another engine may have to take the graph as it was
-    simplify(model)
-    translation = translate(model.graph, ranges, target, fast)
+    translation = _translated(model, target, ranges, fast)
     steps = _optimised(translation.schedule.steps)
     arena, formulas, module = memory.Arena(steps), Formulas(), Module(target)
     checks = _checks(translation.schedule.conditions, steps, formulas)
     launches, scratch = list[Launch](), set[Size]()
     with (folder / executable.CONSTANTS).open("wb") as file:
-        place = _placement(translation, arena, Constants(file))
+        placement = _Placement(translation, arena, Constants(file))
         for step in steps:
-            generate(kernel := Kernel(target, place), step)
-            launches.append(_launch(step, kernel, module, formulas))
+            name, kernel, arguments = module.add(step)
+            launches.append(_launch(step, name, kernel, placement.numbers(arguments), formulas))
             scratch.add(kernel.scratch_bytes)
     assembly = module.text()
     code = interruptibly(lambda: jit.assemble(assembly, target.machine))
@@ -69,9 +73,21 @@ def compile_model(
     ).write(folder)
 
 
+def try_translating(model: ir.Model, target: Target) -> None:
+    """Raises Unfit as `compile_model` would for an op, at a fraction of the cost."""
+    _translated(model, target, {}, fast=False)
+
+
+def _translated(model: ir.Model, target: Target, ranges: Ranges, fast: bool) -> Translation:
+    check_ops(model.graph)
+    model = clone(model)  # another engine may have to take the graph as it was
+    simplify(model)
+    return translate(model.graph, ranges, target, fast)
+
+
 def _optimised(steps: Sequence[Step]) -> list[Step]:
-    steps = memory.without_copies(fusion.fuse(steps))
-    return memory.checks_first(steps) if any(step.scatters for step in steps) else steps
+    steps = with_attention(memory.without_copies(fusion.fuse(steps)))
+    return memory.checks_first(steps) if any(step.updates for step in steps) else steps
 
 
 def _checks(conditions: list[Condition], steps: Sequence[Step], formulas: Formulas) -> list[Check]:
@@ -86,30 +102,44 @@ def _checks(conditions: list[Condition], steps: Sequence[Step], formulas: Formul
     return checks
 
 
-def _placement(
-    translation: Translation, arena: memory.Arena, constants: Constants
-) -> Callable[[Buffer], Place]:
-    first_output = executable.FIRST_INPUT + len(translation.inputs)
-    first_slot = first_output + len(translation.outputs)
+class _Placement:
+    """Turns a kernel's arguments into numbers, once each buffer has its place."""
 
-    def place(buffer: Buffer) -> Place:
+    def __init__(self, translation: Translation, arena: memory.Arena, constants: Constants) -> None:
+        self._arena, self._constants = arena, constants
+        self._first_output = executable.FIRST_INPUT + len(translation.inputs)
+        self._first_slot = self._first_output + len(translation.outputs)
+
+    def numbers(self, arguments: Sequence[Argument]) -> Iterator[Size]:
+        for argument in arguments:
+            match argument:
+                case Start(Buffer() as buffer, offset):
+                    base, skipped = self._place(buffer)
+                    yield from (8 * base, skipped + offset * buffer.dtype.itemsize)
+                case Start(_, number) | Fault(number):
+                    yield number
+                case _:
+                    yield argument
+
+    def _place(self, buffer: Buffer) -> tuple[int, int]:
+        """Which entry in the table of addresses, and how many bytes on."""
         match buffer.storage:
             case Storage.CONSTANT:
-                return Place(executable.CONSTANTS_BASE, constants.offset(buffer))
+                return executable.CONSTANTS_BASE, self._constants.offset(buffer)
             case Storage.INPUT:
-                return Place(executable.FIRST_INPUT + buffer.position, 0)
+                return executable.FIRST_INPUT + buffer.position, 0
             case Storage.OUTPUT:
-                return Place(first_output + buffer.position, 0)
+                return self._first_output + buffer.position, 0
             case Storage.ARENA:
-                return Place(first_slot + arena.slots[buffer], 0)
-
-    return place
+                return self._first_slot + self._arena.slots[buffer], 0
 
 
-def _launch(step: Step, kernel: Kernel, module: Module, formulas: Formulas) -> Launch:
+def _launch(
+    step: Step, name: str, kernel: Kernel, numbers: Iterable[Size], formulas: Formulas
+) -> Launch:
     return Launch(
-        kernel=module.add(kernel),
-        arguments=formulas.refs(kernel.arguments),
+        kernel=name,
+        arguments=formulas.refs(numbers),
         units=formulas.ref(kernel.units),
         work=formulas.ref(kernel.work),
         is_compute_bound=kernel.is_compute_bound,

@@ -1,6 +1,6 @@
 """Gathers what the steps' kernels need into the parts of an executable, each thing once."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import reduce
 from typing import BinaryIO
 
@@ -8,9 +8,12 @@ import numpy as np
 from blake3 import blake3
 
 from offchip.engines.fused.codegen import dispatch
-from offchip.engines.fused.codegen.kernel import Kernel, Routine
+from offchip.engines.fused.codegen.kernel import Argument, Kernel, Routine
+from offchip.engines.fused.codegen.table import generate
 from offchip.engines.fused.llvm.assembly import Function
 from offchip.engines.fused.runtime.executable import LINE, Ref
+from offchip.engines.fused.schedule.signatures import Fault, Signature, Start
+from offchip.engines.fused.schedule.steps import Step
 from offchip.engines.fused.schedule.tensors import Buffer
 from offchip.engines.fused.targets.target import Target
 from offchip.graph.sizes import ARITHMETIC, Atom, Formula, Size
@@ -43,20 +46,28 @@ class Constants:
 
 
 class Module:
-    """The code. Steps whose kernels have the same text share one."""
+    """The code. Steps that are alike share a kernel, and so do those whose kernels are equal."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
+        self._generated: dict[Hashable, tuple[str, Kernel, Signature]] = {}
         self._names: dict[str, str] = {}  # by text
         self._kernels: dict[str, Function] = {}
         self._routines: dict[str, Routine] = {}
 
-    def add(self, kernel: Kernel) -> str:
-        """Gives its name."""
-        name = self._names.setdefault(kernel.text(""), f"kernel{len(self._names)}")
-        self._kernels[name] = kernel
-        self._routines |= kernel.routines
-        return name
+    def add(self, step: Step) -> tuple[str, Kernel, list[Argument]]:
+        """The kernel's name, the kernel, and its arguments for this step."""
+        signature = Signature(step)
+        if signature.key not in self._generated:
+            generate(kernel := Kernel(self._target), step)
+            name = self._names.setdefault(kernel.text(""), f"kernel{len(self._names)}")
+            self._generated[signature.key] = name, kernel, signature
+            self._kernels[name] = kernel
+            self._routines |= kernel.routines
+        name, kernel, first = self._generated[signature.key]
+        own = dict(zip(first.particulars, signature.particulars, strict=True))
+        arguments = [own[x] if isinstance(x, Start | Fault) else x for x in kernel.arguments]
+        return name, kernel, arguments
 
     def text(self) -> str:
         routines = {name: self._routines[name].emit() for name in sorted(self._routines)}
@@ -66,7 +77,7 @@ class Module:
 
 
 class Formulas:
-    """Flattens sizes to the list that `Executable.evaluate` works through."""
+    """Flattens sizes to the list that `Planner.values` works through."""
 
     def __init__(self) -> None:
         self.entries: list[tuple[Formula, int, int]] = []

@@ -83,7 +83,9 @@ class _Writer:
         return f"{self._buffer(view.buffer)}[{place}]" if view.buffer else f"({place})"
 
     def _operand(self, x: Any) -> str:
-        """A Size, or a Tensor as the buffers that it comes from, and its shape."""
+        """A Size, a Step, or a Tensor as the buffers that it comes from, and its shape."""
+        if isinstance(x, Step):
+            return "\n".join(self.step(x))
         if not isinstance(x, Tensor):
             return self._size(x)
         buffers = dict.fromkeys(self._buffer(view.buffer) for view in x.views if view.buffer)
@@ -91,6 +93,8 @@ class _Writer:
         return f"{source} {self._shape(x.shape)}"
 
     def _buffer(self, buffer: Buffer) -> str:
+        if buffer.storage is Storage.ARENA and buffer not in self._slots:
+            return "scratch"
         if buffer.storage is Storage.ARENA:
             return f"slot{self._slots[buffer]}"
         if buffer.storage is Storage.CONSTANT:

@@ -45,12 +45,15 @@ class OrtEngine:
         *,
         literal: bool = False,
         packs_weights: bool = True,
+        shares_cores: bool = False,
     ) -> None:
         """`literal` runs the nodes as they are written, and in that order.
 
-        Packed weights are faster to multiply by, but are a second copy.
+        Packed weights are faster to multiply by, but are a second copy. If it `shares_cores` with
+        another engine, its threads stop spinning as soon as a run ends.
         """
         self._literal, self._packs_weights = literal, packs_weights
+        self._shares_cores = shares_cores
         self._folder, self._threads, self._providers = folder, threads, providers
         self._origins = [Origin(*o) for o in json.loads((folder / ORIGINS).read_bytes())]
         self._session = self._start()
@@ -134,6 +137,8 @@ class OrtEngine:
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         if not self._packs_weights:
             options.add_session_config_entry("session.disable_prepacking", "1")
+        if self._shares_cores:
+            options.add_session_config_entry("session.force_spinning_stop", "1")
         if profile_to is not None:
             options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
         try:

@@ -5,14 +5,13 @@ cache while the panels pass. The microkernel sums a tile, which is a few rows of
 tile goes through the epilogue while it is still in the first cache.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from offchip.engines.fused.codegen.kernel import Kernel, item_bytes
-from offchip.engines.fused.codegen.microkernel import A_STEP_BYTES, Microkernel
-from offchip.engines.fused.codegen.panels import fill_panel
-from offchip.engines.fused.codegen.rescaling import rescale
+from offchip.engines.fused.codegen.microkernel import Microkernel
+from offchip.engines.fused.codegen.panels import Unit
+from offchip.engines.fused.codegen.products import Products
 from offchip.engines.fused.codegen.rows import Row
 from offchip.engines.fused.llvm.assembly import Reg, Variable
 from offchip.engines.fused.primitives.gemm import Gemm
@@ -20,8 +19,7 @@ from offchip.engines.fused.runtime.executable import LINE
 from offchip.engines.fused.schedule.ops import Op
 from offchip.engines.fused.schedule.steps import Step
 from offchip.engines.fused.schedule.tensors import View
-from offchip.graph.sizes import Size, ceil_divide, count, maximum, minimum, nominal
-from offchip.graph.views import runs
+from offchip.graph.sizes import Size, ceil_divide, maximum, minimum, nominal
 
 _BLOCK_BYTES = 192 * 1024
 _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 48, 128
@@ -29,119 +27,59 @@ _EPILOGUE_CYCLES = 16  # for a vector
 _FILLING_CYCLES = 4  # for a vector of a panel that is not packed
 
 
-class _Unit(NamedTuple):
-    first_row: Reg  # counted over the whole batch
-    rows: Reg
-    panel: Reg  # counted within one matrix
-    panel_in_batch: Reg
-    columns: Reg
-
-
 def gemm_kernel(f: Kernel, step: Step) -> None:
-    _GemmKernel(f, step).emit()
+    code = GemmCode(f, step)
+    f.units, f.work, f.is_compute_bound = code.units, code.work, True
+    with f.each_unit() as index:
+        panels = f.size(code.panels)
+        unit = code.unit(*code.block(index // panels), index % panels)
+        with code.unless_skipped(unit.first_row, unit.rows):
+            code.do(unit)
 
 
-class _GemmKernel:
+class GemmCode:
     def __init__(self, f: Kernel, step: Step) -> None:
-        assert isinstance(step.primitive, Gemm) and step.primitive.a.view
-        self.f, self.step, self.gemm = f, step, step.primitive
-        self.a, self.outer = step.primitive.a.view, step.shape[:-1]
-        self.width = self.gemm.panel_width
-        self.microkernel = Microkernel.tallest(
-            f.target, self.width // f.target.lanes, self.gemm.dot
-        )
-        self.tile = f.reserve(self.microkernel.rows * self.width * 4)
-
-    def emit(self) -> None:
-        f, gemm, vectors = self.f, self.gemm, self.microkernel.vectors
-        panels, block = ceil_divide(gemm.n, self.width), self._block_rows()
-        blocks = ceil_divide(gemm.m, block)
-        f.units = count(gemm.shape[: gemm.batch_axes]) * blocks * panels
-        f.work = count(self.outer) * panels * vectors * (gemm.k + _EPILOGUE_CYCLES)
-        f.is_compute_bound = True
+        assert isinstance(step.primitive, Gemm)
+        self._f, self._step, self.gemm = f, step, step.primitive
+        gemm, self._width = self.gemm, self.gemm.panel_width
+        self._vectors = self._width // f.target.lanes
+        self._height = Microkernel.tallest(f.target, self._vectors, gemm.dot).rows
+        self._sums = f.reserve(self._height * self._width * 4)
+        self.panels, self.block_rows = ceil_divide(gemm.n, self._width), self._block_rows()
+        self.units = gemm.batch * ceil_divide(gemm.m, self.block_rows) * self.panels
+        result_vectors = gemm.batch * gemm.m * self.panels * self._vectors
+        self.work = result_vectors * (gemm.k + _EPILOGUE_CYCLES)
         if not gemm.is_packed:
-            f.work += f.units * vectors * gemm.k * _FILLING_CYCLES
-        with f.loop(f.begin, f.end) as index:
-            panel, rest = index % f.size(panels), index // f.size(panels)
-            batch, first = rest // f.size(blocks), rest % f.size(blocks) * f.size(block)
-            unit = _Unit(
-                first_row=batch * f.size(gemm.m) + first,
-                rows=(f.size(gemm.m) - first).at_most(f.size(block)),
-                panel=panel,
-                panel_in_batch=batch * f.size(panels) + panel,
-                columns=(f.size(gemm.n) - panel * self.width).at_most(self.width),
-            )
-            with self._unless_skipped(unit.first_row, unit.rows):
-                self._block(unit)
+            self.work += self.units * self._vectors * gemm.k * _FILLING_CYCLES
 
-    def _block_rows(self) -> Size:
-        """Blocks are alike in size, and one or even in number, so threads can take whole ones."""
-        m, height = self.gemm.m, self.microkernel.rows
-        fitting = _BLOCK_BYTES // (max(nominal(self.gemm.k), 1) * item_bytes(self.a))
-        most = min(max(fitting, _LEAST_BLOCK_ROWS), _MOST_BLOCK_ROWS)
-        if not self.gemm.is_packed:  # each block makes the panels anew
-            most *= 2
-        even = ceil_divide(m, 2 * most) * 2
-        blocks = minimum(even, ceil_divide(m, most) * 2 - 1)  # the second is less only if it is 1
-        tiles = ceil_divide(m, maximum(blocks, 1) * height)
-        return maximum(tiles, 1) * height
+    def block(self, index: Reg) -> tuple[Reg, Reg, Reg]:
+        """Its matrix in the batch, its first row over the whole batch, and its number of rows."""
+        f = self._f
+        m, most = f.size(self.gemm.m), f.size(self.block_rows)
+        blocks = f.size(ceil_divide(self.gemm.m, self.block_rows))
+        matrix, first = index // blocks, index % blocks * most
+        return matrix, matrix * m + first, (m - first).at_most(most)
 
-    def _block(self, unit: _Unit) -> None:
-        f, gemm = self.f, self.gemm
-        height, step_bytes = self.microkernel.rows, self.microkernel.step_bytes
-        steps = f.size(gemm.k) // gemm.dot.k_step
-        if gemm.is_packed:
-            # The tiles of this block share out the prefetching of the next panel.
-            panel = f.start_of(gemm.b, gemm.batch_axes + 1, unit.panel_in_batch)
-            tiles = (unit.rows + (height - 1)) // height
-            pace = (f.integer(step_bytes) // tiles + 1).at_most(step_bytes // 2)
-            next_panel = panel + steps * step_bytes
-        else:
-            panel = next_panel = fill_panel(f, gemm, unit.panel_in_batch, unit.columns)
-            pace = f.integer(0)
-        with f.loop(0, unit.rows, height) as done:
-            first, rows = unit.first_row + done, (unit.rows - done).at_most(height)
+    def unit(self, matrix: Reg, first_row: Reg, rows: Reg, panel: Reg) -> Unit:
+        f = self._f
+        columns = (f.size(self.gemm.n) - panel * self._width).at_most(self._width)
+        return Unit(first_row, rows, panel, matrix * f.size(self.panels) + panel, columns)
+
+    def do(self, unit: Unit, filled_panel: Reg | None = None) -> None:
+        f = self._f
+        products = Products(f, self.gemm, unit, self._sums, filled_panel)
+        with f.loop(0, unit.rows, self._height) as done:
+            first, rows = unit.first_row + done, (unit.rows - done).at_most(self._height)
             with f.loop(first, first + rows) as row:
                 self._prefetch_for_epilogue(row, unit)
-            self._multiply(first, rows, panel, next_panel + done // height * steps * pace, pace)
-            with f.loop(0, rows) as i, self._unless_skipped(first + i, f.integer(1)):
-                sums = self.tile + i * (self.width * 4)
-                if gemm.column_scale:
-                    rescale(f, gemm, sums, first + i, panel, unit.panel_in_batch)
-                self._epilogue(sums, first + i, unit)
-
-    def _multiply(self, first: Reg, rows: Reg, panel: Reg, ahead: Reg, pace: Reg) -> None:
-        """Sum one tile over K, in as many stretches as A has K in."""
-        f, dot, outer_axes = self.f, self.gemm.dot, len(self.outer)
-        starts = [
-            f.start_of(self.gemm.a, outer_axes, first + i) for i in range(self.microkernel.rows)
-        ]
-        k_axes = runs(self.gemm.a.shape[outer_axes:], self.a.strides[outer_axes:])
-        is_contiguous = bool(k_axes) and k_axes[-1][1] == 1
-        length = k_axes.pop()[0] if is_contiguous else 1
-        shape, strides = tuple(n for n, _ in k_axes), tuple(stride for _, stride in k_axes)
-        steps = f.size(length) // dot.k_step
-        with f.loop(0, f.size(count(shape))) as stretch, f.loop(0, steps, dot.longest_run) as at:
-            done = stretch * steps + at
-            a_offset = f.distance(shape, strides, stretch) * item_bytes(self.a) + at * A_STEP_BYTES
-            arguments = [self.tile, done > 0, (steps - at).at_most(dot.longest_run)]
-            arguments += [panel + done * self.microkernel.step_bytes, ahead + done * pace, pace]
-            for height in self._heights():
-                with f.when(rows.equals(height)):
-                    a_rows = [start + a_offset for start in starts[:height]]
-                    f.call_routine(self.microkernel._replace(rows=height), arguments + a_rows)
-
-    def _heights(self) -> Iterable[int]:
-        """The numbers of rows that a tile can have."""
-        m, tallest = self.gemm.m, self.microkernel.rows
-        if isinstance(m, int):
-            return sorted(height for height in {tallest, m % tallest} if 0 < height <= m)
-        return range(1, tallest + 1)
+            products.sum_tile(first, rows)
+            with f.loop(0, rows) as i, self.unless_skipped(first + i, f.integer(1)):
+                self._epilogue(self._sums + i * (self._width * 4), first + i, unit)
 
     @contextmanager
-    def _unless_skipped(self, first: Reg, rows: Reg) -> Iterator[None]:
+    def unless_skipped(self, first: Reg, rows: Reg) -> Iterator[None]:
         """The block runs if any of these rows is wanted."""
-        f, flags = self.f, self.gemm.only_rows
+        f, flags = self._f, self.gemm.only_rows
         if flags is None:
             yield
             return
@@ -151,20 +89,35 @@ class _GemmKernel:
         with f.when(~wanted.get().equals(0)):
             yield
 
-    def _start(self, view: View, row: Reg, unit: _Unit) -> Reg:
-        """The address of a view of the epilogue, at the first column of the unit."""
-        skipped = unit.panel * self.width * self.f.size(view.strides[-1]) * item_bytes(view)
-        return self.f.address(view, self.outer, view.strides[:-1], row) + skipped
+    def _block_rows(self) -> Size:
+        """Blocks are alike in size, and one or even in number, so threads can take whole ones."""
+        gemm, height = self.gemm, self._height
+        assert gemm.a.view
+        fitting = _BLOCK_BYTES // (max(nominal(gemm.k), 1) * item_bytes(gemm.a.view))
+        most = min(max(fitting, _LEAST_BLOCK_ROWS), _MOST_BLOCK_ROWS)
+        if gemm.int16 or not gemm.is_packed:  # each block makes the panels anew
+            most *= 2
+        even = ceil_divide(gemm.m, 2 * most) * 2
+        blocks = minimum(even, ceil_divide(gemm.m, most) * 2 - 1)  # the second is less only if 1
+        tiles = ceil_divide(gemm.m, maximum(blocks, 1) * height)
+        return maximum(tiles, 1) * height
 
-    def _prefetch_for_epilogue(self, row: Reg, unit: _Unit) -> None:
+    def _start(self, view: View, row: Reg, unit: Unit) -> Reg:
+        """The address of a view of the epilogue, at the first column of the unit."""
+        skipped = unit.panel * self._width * self._f.size(view.strides[-1]) * item_bytes(view)
+        return self._f.address(view, self._step.shape[:-1], view.strides[:-1], row) + skipped
+
+    def _prefetch_for_epilogue(self, row: Reg, unit: Unit) -> None:
         """What it reads and writes lies in short pieces, which hardware does not foresee."""
-        for node in self.step.nodes:
+        for node in self._step.nodes:
             view = node.view
-            if view and view.buffer and view.strides[-1] == 1 and any(view.strides[:-1]):
-                for line in range(0, self.width * item_bytes(view), LINE):
+            if view is None or view.buffer is None or view.buffer in self._f.in_scratch:
+                continue
+            if view.strides[-1] == 1 and any(view.strides[:-1]):
+                for line in range(0, self._width * item_bytes(view), LINE):
                     (self._start(view, row, unit) + line).prefetch(write=node.op is Op.STORE)
 
-    def _epilogue(self, sums: Reg, row: Reg, unit: _Unit) -> None:
-        epilogue = Row(self.f, self.step.stores, lambda view: self._start(view, row, unit))
-        together = 1 if self.microkernel.vectors % 2 else 2  # two hide each other's latency
-        epilogue.run(unit.columns, together * self.f.target.lanes, self.gemm.n, sums)
+    def _epilogue(self, sums: Reg, row: Reg, unit: Unit) -> None:
+        epilogue = Row(self._f, self._step.stores, lambda view: self._start(view, row, unit))
+        together = 1 if self._vectors % 2 else 2  # two hide each other's latency
+        epilogue.run(unit.columns, together * self._f.target.lanes, self.gemm.n, sums)

@@ -1,21 +1,19 @@
 """What all kernels share: how they are called, and how they find their operands."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol, TypeAlias
 
 from offchip.engines.fused.llvm.assembly import Function, Reg
 from offchip.engines.fused.runtime.executable import FAULT, LINE
+from offchip.engines.fused.schedule.signatures import Fault, Start
 from offchip.engines.fused.schedule.tensors import Buffer, Tensor, View
 from offchip.engines.fused.targets.target import Target
 from offchip.graph.sizes import Shape, Size, ceil_divide
 from offchip.graph.views import runs
 
-
-class Place(NamedTuple):
-    """Where a buffer is: which entry in the table of addresses, and how many bytes on."""
-
-    base: int
-    offset: int
+Argument: TypeAlias = "Size | Start | Fault"
+_PARAMETERS = ("ptr", "ptr", "ptr", "i64", "i64")
 
 
 class Routine(Protocol):
@@ -32,26 +30,35 @@ class Kernel(Function):
 
     Fixed sizes are part of the code. Flexible ones, and every place, are in `arguments`, so the
     layers of a model share their kernels. A generator sets `units` and `work`.
+
+    A routine that evaluates expressions is a Kernel with other `parameters`. It has no arguments
+    and no scratch memory.
     """
 
-    def __init__(self, target: Target, place: Callable[[Buffer], Place]) -> None:
-        super().__init__("ptr", "ptr", "ptr", "i64", "i64")
-        self.target, self._place = target, place
-        self._table, self._addresses, self._scratch, self.begin, self.end = self.parameters
-        self.arguments: list[Size] = []
+    def __init__(self, target: Target, parameters: Sequence[str] = _PARAMETERS) -> None:
+        super().__init__(*parameters)
+        self.target = target
+        self.arguments: list[Argument] = []
         self.routines: dict[str, Routine] = {}  # that it calls
         self.scratch_bytes: Size = 0
         self.units: Size = 0
         self.work: Size = 0  # of all units together; roughly, in processor cycles
         self.is_compute_bound = False  # or else `work` counts on its memory being cached
         self.in_order = False  # whether one thread must do all units, one after another
+        self.in_scratch: dict[Buffer | None, Reg] = {}  # where such a buffer would begin
+        self._numbers = 0  # that the arguments take
         self._sizes: dict[Size, Reg] = {}
-        self._starts: dict[tuple[Buffer | None, Size], Reg] = {}
+        self._starts: dict[Start, Reg] = {}
 
-    def argument(self, value: Size) -> Reg:
+    @contextmanager
+    def each_unit(self) -> Iterator[Reg]:
+        *_, begin, end = self.parameters
+        with self.loop(begin, end) as unit:
+            yield unit
+
+    def argument(self, value: Argument) -> Reg:
         self.arguments.append(value)
-        with self.at_entry():
-            return (self._table + 8 * (len(self.arguments) - 1)).load("i64")
+        return self._next_number()
 
     def size(self, value: Size) -> Reg:
         if isinstance(value, int):
@@ -94,7 +101,7 @@ class Kernel(Function):
         offset = self.size(self.scratch_bytes)
         self.scratch_bytes += ceil_divide(size, LINE) * LINE
         with self.at_entry():
-            return self._scratch + offset
+            return self.parameters[2] + offset
 
     def call_routine(self, routine: Routine, arguments: Sequence[Reg]) -> None:
         self.routines[routine.name] = routine
@@ -102,24 +109,28 @@ class Kernel(Function):
 
     def report(self, fault: int, bad: Reg) -> None:
         """End the run with this fault, if any lane of `bad` is set."""
-        code = self.argument(fault)
+        code = self.argument(Fault(fault))
         with self.when(bad.any()):
-            self.do(f"store atomic {code}, {self._addresses + 8 * FAULT} monotonic, align 8")
+            place = self.parameters[1] + 8 * FAULT
+            self.do(f"store atomic {code}, {place} monotonic, align 8")
 
     def _start(self, view: View) -> Reg:
-        key = view.buffer, view.offset
-        if key in self._starts:
-            return self._starts[key]
-        if view.buffer is None:
-            start = self.argument(view.offset)
-        else:
-            base, offset = self._place(view.buffer)
-            entry = self.argument(8 * base)
-            skipped = self.argument(offset + view.offset * item_bytes(view))
-            with self.at_entry():
-                start = (self._addresses + entry).load("ptr") + skipped
-        self._starts[key] = start
-        return start
+        if view.buffer in self.in_scratch:
+            return self.in_scratch[view.buffer] + self.size(view.offset) * item_bytes(view)
+        key = Start(view.buffer, view.offset)
+        if key not in self._starts:
+            start = self.argument(key)
+            if view.buffer:  # it takes two numbers: an entry among the addresses, and the bytes on
+                skipped = self._next_number()
+                with self.at_entry():
+                    start = (self.parameters[1] + start).load("ptr") + skipped
+            self._starts[key] = start
+        return self._starts[key]
+
+    def _next_number(self) -> Reg:
+        self._numbers += 1
+        with self.at_entry():
+            return (self.parameters[0] + 8 * (self._numbers - 1)).load("i64")
 
 
 def item_bytes(view: View) -> int:

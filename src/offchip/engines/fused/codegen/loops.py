@@ -33,7 +33,7 @@ def loop_kernel(f: Kernel, step: Step) -> None:
     f.in_order = step.scatters  # so that the last of equal indices wins
     if step.window and nominal(length) >= 4 * lanes and not strided_cycles:
         lanes *= 2  # each addition in a window waits for the last, so two vectors go side by side
-    with f.loop(f.begin, f.end) as unit:
+    with f.each_unit() as unit:
         row = unit // f.size(pieces) if is_cut else unit
         first = unit % f.size(pieces) * piece if is_cut else f.integer(0)
 
@@ -43,6 +43,16 @@ def loop_kernel(f: Kernel, step: Step) -> None:
 
         elements = (f.size(length) - first).at_most(piece) if is_cut else f.size(length)
         Row(f, step.stores, start, step.window).run(elements, lanes, length)
+
+
+def whole_row(f: Kernel, step: Step, row: Reg) -> None:
+    """One row of a step, as a part of another kernel."""
+    *outer, length = step.shape
+
+    def start(view: View) -> Reg:
+        return f.address(view, tuple(outer), view.strides[:-1], row)
+
+    Row(f, step.stores, start).run(f.size(length), 2 * f.target.lanes, length)
 
 
 def _arranged(step: Step, lanes: int) -> Step:

@@ -11,7 +11,7 @@ from offchip.engines.fused.runtime.executable import LINE
 from offchip.engines.fused.targets.target import Target
 from offchip.engines.fused.weights.dots import Dot
 
-A_STEP_BYTES = 4  # of a row of A, for each step of any dot product
+_A_STEP_BYTES = 4  # of a row of A, for each step of any dot product
 _MOST_ROWS = 8  # each takes an address register
 _UNROLLED = 4
 
@@ -43,20 +43,26 @@ class Microkernel(NamedTuple):
         """Of the panel, for each step of the loop."""
         return self.vectors * self.target.lanes * self.dot.column_bytes
 
+    @property
+    def fastest_pace(self) -> int:
+        return self.step_bytes // 2
+
     def emit(self) -> Function:
         f = Function("ptr", "i1", "i64", "ptr", "ptr", "i64", *["ptr"] * self.rows)
         sums, add, steps, panel, ahead, pace, *rows = f.parameters
         zero = f.constant(self.dot.accumulator, 0).spread(self.target.lanes)
-        accumulators = [[Variable(zero) for _ in range(self.vectors)] for _ in rows]
-        unrolled_steps = steps & -_UNROLLED
-        with f.loop(0, unrolled_steps, _UNROLLED) as i:
-            for line in range(0, max(_UNROLLED * self.step_bytes // 2, 1), LINE):
-                (ahead + i * pace + line).prefetch(nearest=False)
-            for j in range(_UNROLLED):
-                self._step(i + j, panel, rows, accumulators)
-        with f.loop(unrolled_steps, steps) as i:
-            self._step(i, panel, rows, accumulators)
-        self._write(sums, add, [total for row in accumulators for total in row])
+        with f.loop(0, steps, self.dot.longest_run) as first:
+            accumulators = [[Variable(zero) for _ in range(self.vectors)] for _ in rows]
+            end = (first + self.dot.longest_run).at_most(steps)
+            unrolled_end = end & -_UNROLLED
+            with f.loop(first, unrolled_end, _UNROLLED) as i:
+                for line in range(0, _UNROLLED * self.fastest_pace, LINE):
+                    (ahead + i * pace + line).prefetch(nearest=False)
+                for j in range(_UNROLLED):
+                    self._step(i + j, panel, rows, accumulators)
+            with f.loop(unrolled_end, end) as i:
+                self._step(i, panel, rows, accumulators)
+            self._write(sums, add | (first > 0), [total for row in accumulators for total in row])
         return f
 
     def _step(
@@ -66,7 +72,7 @@ class Microkernel(NamedTuple):
         offsets = range(0, self.step_bytes, lanes * dot.column_bytes)
         columns = [dot.load(panel + (i * self.step_bytes + offset), lanes) for offset in offsets]
         for row, totals in zip(rows, accumulators, strict=True):
-            a = (row + i * A_STEP_BYTES).load(dot.accumulator).spread(lanes)
+            a = (row + i * _A_STEP_BYTES).load(dot.accumulator).spread(lanes)
             for b, total in zip(columns, totals, strict=True):
                 total.set(dot.multiply_add(self.target, a, b, total.get()))
 
@@ -78,4 +84,4 @@ class Microkernel(NamedTuple):
             for place, result in zip(places, results, strict=True):
                 result.set(result.get() + place.load("float", lanes))
         for place, result in zip(places, results, strict=True):
-            place.store(result.get())
+            place.store_now(result.get())

@@ -1,4 +1,6 @@
-"""Makes one panel of a GEMM's right side: decoded, widened, gathered or transposed."""
+"""Makes one panel of a right side that is no weight: computed, gathered or transposed."""
+
+from typing import NamedTuple
 
 from offchip.engines.fused.codegen.kernel import Kernel, item_bytes
 from offchip.engines.fused.codegen.rows import Row
@@ -6,25 +8,39 @@ from offchip.engines.fused.codegen.spans import Span, first_lanes
 from offchip.engines.fused.llvm.assembly import Reg
 from offchip.engines.fused.primitives.gemm import Gemm
 from offchip.engines.fused.schedule.tensors import View
-from offchip.graph.sizes import count
+from offchip.graph.sizes import Size, count
 
 
-def fill_panel(f: Kernel, gemm: Gemm, index: Reg, columns: Reg) -> Reg:
-    """Panel `index` of the whole batch, as floats in scratch memory. It has `columns` columns."""
-    panels, k_axis, width = gemm.panels, gemm.batch_axes + 1, gemm.panel_width
-    panel = f.reserve((count(panels.shape[k_axis:-1]) + f.target.lanes) * width * 4)
-    is_padded = gemm.weight_format is not None
-    strided = [view for view in panels.views if view.strides[-1] not in (0, 1)]
-    if not is_padded and strided and all(view.strides[k_axis] == 1 for view in strided):
+class Unit(NamedTuple):
+    """Some rows of A, and the panel that they are multiplied by."""
+
+    first_row: Reg  # counted over the whole batch
+    rows: Reg
+    panel: Reg  # counted within one matrix
+    panel_in_batch: Reg
+    columns: Reg
+
+
+def panel_bytes(f: Kernel, gemm: Gemm) -> Size:
+    """As floats, with room for the rows past K that a transposition writes."""
+    rows = count(gemm.panels.shape[gemm.batch_axes + 1 : -1]) + f.target.lanes
+    return rows * gemm.panel_width * 4
+
+
+def fill_panel(f: Kernel, gemm: Gemm, unit: Unit, panel: Reg) -> None:
+    """Write the unit's panel to `panel`, as floats."""
+    k_axis, width = gemm.batch_axes + 1, gemm.panel_width
+    index, columns = unit.panel_in_batch, unit.columns
+    strided = [view for view in gemm.panels.views if view.strides[-1] not in (0, 1)]
+    if strided and all(view.strides[k_axis] == 1 for view in strided):
         _by_columns(f, gemm, index, columns, panel)
-    elif is_padded or (isinstance(gemm.n, int) and gemm.n % width == 0):
+    elif isinstance(gemm.n, int) and gemm.n % width == 0:
         _by_rows(f, gemm, index, None, panel)
     else:
         with f.when(columns.equals(width)):
             _by_rows(f, gemm, index, None, panel)
         with f.when(columns < width):
             _by_rows(f, gemm, index, columns, panel)
-    return panel
 
 
 def _by_rows(f: Kernel, gemm: Gemm, index: Reg, columns: Reg | None, panel: Reg) -> None:

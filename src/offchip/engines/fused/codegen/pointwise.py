@@ -141,8 +141,8 @@ FUNCTIONS: dict[Op, Callable[..., Reg]] = {
     Op.EXP_OF_NEGATIVE: e.exp_of_negative,
     Op.FINITE_OR_ZERO: lambda x: (abs(x) < math.inf).select(x, 0),
     Op.MAGNITUDE_BITS: lambda x: abs(x).bits_as("i32"),
-    Op.NIBBLE: lambda byte, first_bit: byte.binary("lshr", first_bit) & 15,
+    Op.NIBBLE: lambda word, first_bit: word.binary("lshr", first_bit) & 15,
     Op.ROUND_TO_BFLOAT16: _bfloat16,
     Op.ROUND_TO_FLOAT16: lambda x: x.to("half").to("float"),
-    Op.SIGNED_NIBBLE: lambda byte, first_bit: (byte << (28 - first_bit)) >> 28,
+    Op.SIGNED_NIBBLE: lambda word, first_bit: (word << (28 - first_bit)) >> 28,
 }

@@ -1,69 +1,80 @@
-"""Turns a GEMM's sums of int8 codes into the values that its epilogue takes."""
+"""Turns one row of a tile from sums of integer codes into the values that the epilogue takes."""
 
-import math
-from functools import reduce
+from collections.abc import Callable, Sequence
 
+from offchip.engines.fused.codegen.decoding import StoredPanel
 from offchip.engines.fused.codegen.kernel import Kernel
+from offchip.engines.fused.codegen.panels import Unit
+from offchip.engines.fused.codegen.spans import any_not_finite, load_vectors, store_vectors
 from offchip.engines.fused.llvm.assembly import Reg, Variable
 from offchip.engines.fused.primitives.gemm import Gemm
-from offchip.engines.fused.primitives.rounding import RoundRows
+from offchip.engines.fused.primitives.rounding import RoundedRows
 
 
-def rescale(f: Kernel, gemm: Gemm, sums: Reg, row: Reg, panel: Reg, panel_in_batch: Reg) -> None:
-    """Rewrite one row of a tile, at `sums`."""
+def rescale_int8(f: Kernel, gemm: Gemm, unit: Unit, sums: Reg, row: Reg, panel: Reg) -> None:
     assert gemm.column_scale
-    scales = f.start_of(gemm.column_scale, gemm.batch_axes + 1, panel_in_batch)
-    totals = _Totals(f, gemm, sums, scales, panel)
-    if gemm.rounding:
-        _add_outliers(f, gemm.rounding, totals, row)
+    dot, width, lanes = gemm.dot, gemm.panel_width, f.target.lanes
+    place = f.start_of(gemm.column_scale, gemm.batch_axes + 1, unit.panel_in_batch)
+    scales = load_vectors(place, width, lanes)
+
+    def weights_at(k: Reg) -> list[Reg]:
+        step = panel + k // dot.k_step * (width * dot.column_bytes)
+        to_top_byte, weights = 24 - (k % dot.k_step * 8).to("i32"), []
+        for column, scale in zip(range(0, width, lanes), scales, strict=True):
+            codes = (step + column * dot.column_bytes).load(f"i{8 * dot.k_step}", lanes)
+            weights.append(((codes.to("i32") << to_top_byte) >> 24).to("float") * scale)
+        return weights
+
+    totals = _Totals(sums, scales, weights_at)
+    if gemm.rounded:
+        _add_outliers(f, gemm.rounded, totals, row)
     else:
         _redo_if_overflowed(f, gemm, totals, row)
-    totals.store(sums)
+    store_vectors(totals.get(), sums)
+
+
+def rescale_int16(
+    f: Kernel, rounded: RoundedRows, stored: StoredPanel, steps: Reg, sums: Reg, row: Reg
+) -> None:
+    """Outliers meet the weights as they are stored, not as they were rounded."""
+    totals = _Totals(sums, load_vectors(steps, stored.width, f.target.lanes), stored.row)
+    _add_outliers(f, rounded, totals, row)
+    store_vectors(totals.get(), sums)
 
 
 class _Totals:
     """The row's sums in registers, times the scales of their columns."""
 
-    def __init__(self, f: Kernel, gemm: Gemm, sums: Reg, scales: Reg, panel: Reg) -> None:
-        self._gemm, self._panel, self._lanes = gemm, panel, f.target.lanes
-        self._columns = range(0, gemm.panel_width, self._lanes)
-        self._scales = self._vectors_at(scales)
-        pairs = zip(self._vectors_at(sums), self._scales, strict=True)
+    def __init__(
+        self, sums: Reg, scales: Sequence[Reg], weights_at: Callable[[Reg], list[Reg]]
+    ) -> None:
+        lanes, self._weights_at = scales[0].lanes, weights_at
+        pairs = zip(load_vectors(sums, len(scales) * lanes, lanes), scales, strict=True)
         self.vectors = [Variable(total * scale) for total, scale in pairs]
+
+    def get(self) -> list[Reg]:
+        return [total.get() for total in self.vectors]
 
     def add_term(self, k: Reg, x: Reg) -> None:
         """Add `x` times the weights at `k`, as float32 arithmetic would."""
-        dot = self._gemm.dot
-        weights = self._panel + k // dot.k_step * (self._gemm.panel_width * dot.column_bytes)
-        to_top_byte = 24 - (k % dot.k_step * 8).to("i32")
-        for column, scale, total in zip(self._columns, self._scales, self.vectors, strict=True):
-            step = (weights + column * dot.column_bytes).load(f"i{8 * dot.k_step}", self._lanes)
-            codes = (step.to("i32") << to_top_byte) >> 24
-            total.set((codes.to("float") * scale).fma(x, total.get()))
-
-    def store(self, sums: Reg) -> None:
-        for column, total in zip(self._columns, self.vectors, strict=True):
-            (sums + column * 4).store(total.get())
-
-    def _vectors_at(self, place: Reg) -> list[Reg]:
-        return [(place + column * 4).load("float", self._lanes) for column in self._columns]
+        for weights, total in zip(self._weights_at(k), self.vectors, strict=True):
+            total.set(weights.fma(x, total.get()))
 
 
-def _add_outliers(f: Kernel, rounding: RoundRows, totals: _Totals, row: Reg) -> None:
-    row_axes = rounding.steps.rank
-    step = f.start_of(rounding.steps, row_axes, row).load("float")
+def _add_outliers(f: Kernel, rounded: RoundedRows, totals: _Totals, row: Reg) -> None:
+    row_axes = rounded.steps.rank
+    step = f.start_of(rounded.steps, row_axes, row).load("float")
     for total in totals.vectors:
         total.set(total.get() * step)
-    outliers = f.start_of(rounding.outlier_counts, row_axes, row).load("i32")
+    outliers = f.start_of(rounded.outlier_counts, row_axes, row).load("i32")
     with f.loop(0, outliers.to("i64")) as i:
-        k = f.element(rounding.outlier_places, row, i).load("i32")
-        totals.add_term(k.to("i64"), f.element(rounding.outlier_values, row, i).load("float"))
+        k = f.element(rounded.outlier_places, row, i).load("i32")
+        totals.add_term(k.to("i64"), f.element(rounded.outlier_values, row, i).load("float"))
 
 
 def _redo_if_overflowed(f: Kernel, gemm: Gemm, totals: _Totals, row: Reg) -> None:
     """A sum of codes can pass float32's range where the sum of scaled weights does not."""
-    together = reduce(Reg.__add__, (total.get() for total in totals.vectors))
-    with f.when((~(abs(together) < math.inf)).any()):
+    with f.when(any_not_finite(totals.get())):
         for total in totals.vectors:
             total.set(f.constant("float", 0))
         with f.forever() as done:

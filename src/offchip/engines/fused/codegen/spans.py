@@ -1,6 +1,8 @@
 """Goes along a row a vector at a time."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from offchip.engines.fused.llvm.assembly import Reg
@@ -36,6 +38,21 @@ def spans(length: Reg, lanes: int, whole: Size) -> Iterator[Span]:
         with f.when(full < length):
             mask = first_lanes(f.integer(filled or length - full), lanes)
             yield Span(full, lanes, mask, filled)
+
+
+def load_vectors(place: Reg, floats: int, lanes: int) -> list[Reg]:
+    return [(place + i * 4).load("float", lanes) for i in range(0, floats, lanes)]
+
+
+def store_vectors(vectors: Sequence[Reg], place: Reg) -> None:
+    """One after another. Their elements have four bytes."""
+    for i, vector in enumerate(vectors):
+        (place + i * vector.lanes * 4).store(vector)
+
+
+def any_not_finite(vectors: Sequence[Reg]) -> Reg:
+    """Also true of finite floats whose sum overflows."""
+    return (~(abs(reduce(Reg.__add__, vectors)) < math.inf)).any()
 
 
 def first_lanes(count: Reg, lanes: int) -> Reg:

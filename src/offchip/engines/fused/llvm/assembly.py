@@ -231,6 +231,10 @@ class Reg:
             name = f"llvm.masked.{op}.{value.suffix}.{self.suffix}"
             self.f.call(name, "void", 1, [value, self, self._mask_or_all(mask)])
 
+    def store_now(self, value: Reg) -> None:
+        """LLVM would otherwise keep the value in a register through a loop that needs them all."""
+        self.f.do(f"store volatile {value}, {self}, align 1")
+
     def prefetch(self, *, write: bool = False, nearest: bool = True) -> None:
         locality, is_data = 3 if nearest else 2, 1
         hints = [self.f.constant("i32", n) for n in (write, locality, is_data)]

@@ -6,13 +6,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from offchip.engines.fused.primitives.rounding import RoundRows
-from offchip.engines.fused.schedule.steps import Primitive
+from offchip.engines.fused.primitives.rounding import RoundedRows
+from offchip.engines.fused.schedule.steps import Part, Primitive
 from offchip.engines.fused.schedule.tensors import Axis, Tensor
 from offchip.engines.fused.targets.target import Target
 from offchip.engines.fused.weights import dots
 from offchip.engines.fused.weights.formats import WeightFormat
 from offchip.graph.sizes import Shape, Size, ceil_divide, count, nominal
+
+
+@dataclass(frozen=True)
+class Int16Products(Part):
+    """Lets a GEMM multiply in int16 where that is accurate enough, and in float32 elsewhere."""
+
+    rounded: RoundedRows  # A
+    column_steps: Tensor  # (*batch, panel, column): see `weights.rounding`
 
 
 @dataclass(frozen=True)
@@ -29,8 +37,13 @@ class Gemm(Primitive):
     panel_width: int
     weight_format: WeightFormat | None = None
     column_scale: Tensor | None = None  # see `Panels`
-    rounding: RoundRows | None = None  # what made `a`, if that is int16
+    rounded: RoundedRows | None = None  # if `a` is their codes
     only_rows: Tensor | None = None  # (*batch, *M): the others are skipped
+    int16: Int16Products | None = None
+
+    @property
+    def batch(self) -> Size:
+        return count(self.shape[: self.batch_axes])
 
     @property
     def m(self) -> Size:
@@ -65,8 +78,9 @@ class Gemm(Primitive):
 
     @property
     def reads(self) -> list[Tensor]:
-        rows = self.rounding.writes if self.rounding else [self.a]
-        return [*rows, self.b, *filter(None, (self.column_scale, self.only_rows))]
+        rows = self.rounded.tensors if self.rounded else [self.a]
+        in_int16 = [*self.int16.rounded.tensors, self.int16.column_steps] if self.int16 else []
+        return [*rows, *in_int16, self.b, *filter(None, (self.column_scale, self.only_rows))]
 
     @property
     def skips_rows(self) -> bool:
@@ -81,6 +95,9 @@ class Gemm(Primitive):
         ]
         if self.column_scale:
             lines.append(f"  each column times {show(self.column_scale)}")
+        if self.int16:
+            codes, steps = show(self.int16.rounded.codes), show(self.int16.column_steps)
+            lines.append(f"  or in int16: A = {codes}, and B in steps of {steps}")
         if self.only_rows:
             lines.append(f"  only the rows where {show(self.only_rows)}")
         return lines

@@ -22,7 +22,7 @@ from offchip.engines.fused.runtime.executable import (
     Executable,
     InPlace,
 )
-from offchip.engines.fused.runtime.plan import Plan, Slice
+from offchip.engines.fused.runtime.plan import Plan, Planner, Slice
 from offchip.engines.fused.runtime.pool import Pool
 from offchip.engines.fused.runtime.workspace import Workspace, aligned
 from offchip.errors import InputError, RunFailure
@@ -42,7 +42,8 @@ class FusedEngine:
         library = Library((folder / CODE).read_bytes())
         names = [launch.kernel for launch in executable.launches]
         addresses = {name: library.address(name) for name in set(names)}
-        self._kernels = np.array([addresses[name] for name in names], np.int64)
+        kernels = np.array([addresses[name] for name in names], np.int64)
+        self._planner = Planner(executable, kernels, self._threads)
         self._pool = Pool(library, self._threads)
         self._types = [(np.dtype(name), rank) for name, rank in executable.inputs]
         # The inputs whose elements decide sizes.
@@ -94,7 +95,7 @@ class FusedEngine:
         return plan
 
     def _new_plan(self, inputs: Sequence[Array]) -> Plan:
-        values = self._executable.evaluate(inputs)
+        values = self._planner.values(inputs)
         for holds, message, shown, origin in self._executable.checks:
             if values[holds]:
                 continue
@@ -103,7 +104,7 @@ class FusedEngine:
             cause = message.format(*(values[r] for r in shown))
             raise RunFailure(f"{cause}.", op=origin)
         try:
-            return Plan(self._executable, values, self._kernels, self._threads)
+            return Plan(self._planner, values)
         except OverflowError as error:
             raise RunFailure("a size is too large.") from error
 

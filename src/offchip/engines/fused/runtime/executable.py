@@ -5,14 +5,12 @@ computes, one entry after another, from the inputs' sizes.
 """
 
 import json
-from collections.abc import Sequence
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from offchip.base.origin import Origin
-from offchip.graph.sizes import ARITHMETIC, Formula
-from offchip.spec import Array
+from offchip.graph.sizes import Formula
 
 EXECUTABLE, CODE, CONSTANTS = "executable.json", "kernels.o", "constants.bin"
 SCHEDULE, ASSEMBLY = "schedule.txt", "kernels.ll"  # only for people to read
@@ -112,16 +110,3 @@ class Executable(NamedTuple):
             faults=[(message, Origin(*origin)) for message, origin in plain.faults],
             in_place=[InPlace(*pair) for pair in plain.in_place],
         )
-
-    def evaluate(self, inputs: Sequence[Array]) -> list[int]:
-        values: list[int] = []
-        for formula, a, b in self.formulas:
-            if function := ARITHMETIC.get(formula):
-                values.append(function(values[a], values[b]))
-            elif formula is Formula.NUMBER:
-                values.append(a)
-            elif formula is Formula.AXIS:
-                values.append(inputs[a].shape[b])
-            else:
-                values.append(int(inputs[a].flat[b]) if b < inputs[a].size else 0)
-        return values

@@ -1,12 +1,13 @@
 """What a run needs for inputs of one set of sizes: arguments, memory, and the cutting of work."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from offchip.engines.fused.runtime.executable import LINE, Entry, Executable, Launch
+from offchip.engines.fused.runtime.executable import LINE, Entry, Executable, Ref
+from offchip.graph.sizes import ARITHMETIC, Formula
 from offchip.spec import Array
 
 _TASK_CYCLES = 6000  # less work than this is not worth handing to another thread
@@ -30,29 +31,63 @@ class Slice(NamedTuple):
         return [Slice(i, i + 1, self.units) for i in range(self.first, self.end)]
 
 
+class Planner:
+    """Works out once what does not depend on the inputs, so that a new size costs little."""
+
+    def __init__(self, executable: Executable, kernels: Array, threads: int) -> None:
+        """`kernels` has each launch's address."""
+        self.executable, self.threads, launches = executable, threads, executable.launches
+        formulas = list(enumerate(executable.formulas))
+        self._varying = [(i, *entry) for i, entry in formulas if entry[0] is not Formula.NUMBER]
+        self._fixed = [a for _, a, _ in executable.formulas]  # right for each NUMBER
+        self.arguments = _Numbers([r for x in launches for r in x.arguments], np.int64)
+        self.units = _Numbers([x.units for x in launches], np.int64)
+        self.work = _Numbers([x.work for x in launches], np.float64)
+        self.kernels = kernels
+        counts = np.array([len(launch.arguments) for launch in launches], np.int64)
+        self.argument_offsets = (counts.cumsum() - counts) * counts.itemsize
+        self.may_share = np.array([not launch.in_order for launch in launches], bool)
+        self.slowdown = np.array([1 if x.is_compute_bound else _OUT_OF_CACHE for x in launches])
+
+    def values(self, inputs: Sequence[Array]) -> list[int]:
+        """Of all the executable's formulas."""
+        values = self._fixed.copy()
+        for i, formula, a, b in self._varying:
+            if function := ARITHMETIC.get(formula):
+                values[i] = function(values[a], values[b])
+            elif formula is Formula.AXIS:
+                values[i] = inputs[a].shape[b]
+            else:
+                values[i] = int(inputs[a].flat[b]) if b < inputs[a].size else 0
+        return values
+
+
+class _Numbers:
+    """An array of some formulas' values."""
+
+    def __init__(self, refs: list[Ref], dtype: type[np.number]) -> None:
+        distinct, self._picks = np.unique(np.array(refs, np.int64), return_inverse=True)
+        self._refs, self._dtype = distinct.tolist(), dtype
+
+    def of(self, values: list[int]) -> Array:
+        return np.array([values[r] for r in self._refs], self._dtype)[self._picks]
+
+
 class Plan:
-    def __init__(
-        self, executable: Executable, values: list[int], kernels: Array, threads: int
-    ) -> None:
-        """`values` are those of the executable's formulas, and `kernels` each launch's address."""
-        launches = executable.launches
-        work = [values[launch.work] for launch in launches]
-        units = np.array([values[launch.units] for launch in launches], np.int64)
-        self._arguments = np.array([values[r] for x in launches for r in x.arguments], np.int64)
-        self.entries = np.zeros((len(launches), len(Entry)), np.int64)
-        self.entries[:, Entry.KERNEL] = kernels
-        self.entries[:, Entry.ARGUMENTS] = _argument_addresses(launches, self._arguments)
+    def __init__(self, planner: Planner, values: list[int]) -> None:
+        executable, threads = planner.executable, planner.threads
+        work, units = planner.work.of(values), planner.units.of(values)
+        self._arguments = planner.arguments.of(values)
+        self.entries = np.zeros((len(units), len(Entry)), np.int64)
+        self.entries[:, Entry.KERNEL] = planner.kernels
+        self.entries[:, Entry.ARGUMENTS] = self._arguments.ctypes.data + planner.argument_offsets
         self.entries[:, Entry.UNITS] = units
-        self.entries[:, Entry.TASKS] = np.minimum(_tasks(launches, work, threads), units)
+        self.entries[:, Entry.TASKS] = np.minimum(_tasks(work * planner.may_share, threads), units)
         self.is_shared = bool((self.entries[:, Entry.TASKS] > 1).any())
 
         self._slice_cycles = _SLICE_CYCLES * min(threads, _THREADS_COUNTED_ON)
-        self._total_work = sum(work)
-        self._worst_work = [
-            cycles if launch.is_compute_bound else cycles * _OUT_OF_CACHE
-            for launch, cycles in zip(launches, work, strict=True)
-        ]
-        self.is_long = sum(self._worst_work) > self._slice_cycles
+        self._total_work, self._worst_work = float(work.sum()), work * planner.slowdown
+        self.is_long = bool(self._worst_work.sum() > self._slice_cycles)
 
         self.outputs = [
             ([values[r] for r in shape], np.dtype(name)) for name, shape in executable.outputs
@@ -69,7 +104,7 @@ class Plan:
     def slices(self) -> Iterator[Slice]:
         """The whole run, as groups of short launches and parts of long ones."""
         first, pending = 0, 0
-        for i, work in enumerate(self._worst_work):
+        for i, work in enumerate(self._worst_work.tolist()):
             if pending + work > self._slice_cycles:
                 yield Slice(first, i)
                 first, pending = i, 0
@@ -82,23 +117,16 @@ class Plan:
 
     def _parts(self, launch: int) -> Iterator[Slice]:
         units = int(self.entries[launch, Entry.UNITS])
-        at_once = max(units * self._slice_cycles // self._worst_work[launch], 1)
+        at_once = max(int(units * self._slice_cycles / self._worst_work[launch]), 1)
         for start in range(0, units, at_once):
             yield Slice(launch, launch + 1, range(start, min(start + at_once, units)))
 
 
-def _argument_addresses(launches: list[Launch], arguments: Array) -> Array:
-    counts = np.array([len(launch.arguments) for launch in launches], np.int64)
-    firsts = counts.cumsum() - counts
-    return np.asarray(arguments.ctypes.data + firsts * arguments.itemsize)
-
-
-def _tasks(launches: list[Launch], work: list[int], threads: int) -> Array:
+def _tasks(work: Array, threads: int) -> Array:
     """The same number for each thread, unless there is too little work for one each."""
     if threads == 1:
-        return np.ones(len(launches), np.int64)
-    to_share = [0 if x.in_order else cycles for x, cycles in zip(launches, work, strict=True)]
-    worthwhile = np.clip(np.array(to_share, float) // _TASK_CYCLES, 1, 2**32).astype(np.int64)
+        return np.ones(len(work), np.int64)
+    worthwhile = np.clip(work // _TASK_CYCLES, 1, 2**32).astype(np.int64)
     each = np.minimum(worthwhile // threads, _TASKS_PER_THREAD)
     return np.asarray(np.where(each > 0, each * threads, worthwhile))
 

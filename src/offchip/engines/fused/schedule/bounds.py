@@ -15,12 +15,18 @@ def in_bounds(step: Step) -> set[Size]:
     return {maximum(is_empty, _inside(view, shape, step.window)) for view, shape in reaches}
 
 
-def _inside(view: View, shape: Shape, window: Shape) -> Size:
-    if view.buffer is None:
-        return 1
+def reach(view: View, shape: Shape, window: Shape = ()) -> tuple[Size, Size]:
+    """The lowest and the highest place of a view that is not empty."""
     low = high = view.offset
     axes = [*zip(shape, view.strides, strict=True), *zip(window, view.window, strict=False)]
     for size, stride in (*axes, *view.indexed):
         low += minimum(stride, 0) * (size - 1)
         high += maximum(stride, 0) * (size - 1)
+    return low, high
+
+
+def _inside(view: View, shape: Shape, window: Shape) -> Size:
+    if view.buffer is None:
+        return 1
+    low, high = reach(view, shape, window)
     return at_most(0, low) * at_most(high + 1, view.buffer.size)

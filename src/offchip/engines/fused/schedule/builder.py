@@ -9,7 +9,7 @@ from typing import NamedTuple
 from offchip.base.origin import Origin
 from offchip.engines.fused.schedule.ops import Op
 from offchip.engines.fused.schedule.steps import Primitive, Step, store
-from offchip.engines.fused.schedule.tensors import Axis, Buffer, Expr, Tensor, View, map_views
+from offchip.engines.fused.schedule.tensors import Buffer, Expr, Tensor, View, map_views
 from offchip.engines.fused.targets.target import Target
 from offchip.graph import sizes
 from offchip.graph.sizes import Shape, Size, count, nominal
@@ -22,6 +22,10 @@ _MISMATCH = "the sizes {} and {} do not match"
 class Unfit(Exception):
     """The graph is beyond this engine. The message completes "it cannot run ..."."""
 
+    def __init__(self, what: str, origin: Origin | None = None) -> None:
+        super().__init__(what)
+        self.origin = origin
+
 
 class Condition(NamedTuple):
     """Without a message it is an assumption: inputs that break it may only need other code."""
@@ -30,6 +34,13 @@ class Condition(NamedTuple):
     message: str | None = None
     shown: Shape = ()  # the numbers in the message
     origin: Origin | None = None
+
+
+class Repetition(NamedTuple):
+    """A reshape had to copy a tensor whose elements repeat. Both have the same shape."""
+
+    source: Tensor
+    copy: Tensor
 
 
 class SizesEqual(Exception):
@@ -51,6 +62,7 @@ class Schedule:
         self.conditions: list[Condition] = []
         self.faults: list[tuple[str, Origin]] = []
         self.epilogue_results: set[Buffer] = set()  # what the steps with a primitive store
+        self.repetitions: dict[Buffer, Repetition] = {}  # by the buffer of the copy
 
     def require(self, holds: Size, message: str, *shown: Size) -> None:
         """Inputs that break this are at fault."""
@@ -101,6 +113,12 @@ class Schedule:
     def write(self, target: Tensor, x: Tensor) -> None:
         self.add(target.shape, store(target, x.expr))
 
+    def overwrite(self, target: Tensor, x: Tensor) -> None:
+        """Write to a part of a buffer that has been filled already."""
+        if target.size != 0:
+            stores = (store(target, x.expr),)
+            self.steps.append(Step(self.origin, target.shape, stores, overwrites=True))
+
     def materialise(self, x: Tensor, order: Sequence[int] | None = None) -> Tensor:
         """`x` in a new buffer. `order` lists its axes there, from outermost to innermost."""
         result = Tensor.empty(x.shape, x.dtype, order or x.order)
@@ -120,11 +138,7 @@ class Schedule:
         """`x` in a form that is cheap to read many times. What repeats is computed only once."""
         if not x.expr.args or x.size == 0:
             return x
-        distinct = []
-        for axis, size in enumerate(x.shape):
-            varies = any(view.strides[axis] != 0 for view in x.views)
-            distinct.append(Axis(size if varies else 1, axis))
-        return self.materialise(x.reindexed(distinct)).expanded(x.shape)
+        return self.materialise(x.distinct).expanded(x.shape)
 
     def broadcast(self, *operands: Tensor) -> list[Tensor]:
         shape: list[Size] = [1] * max(x.rank for x in operands)
@@ -149,7 +163,10 @@ class Schedule:
             return Tensor.empty(shape, x.dtype)
         if result := x.reshaped(shape):
             return result
-        if result := self.materialise(x, _mergeable_order(x, shape)).reshaped(shape):
+        copy = self.materialise(x, _mergeable_order(x, shape))
+        if result := copy.reshaped(shape):
+            if x.view and x.repeated_axes and copy.view and copy.view.buffer:
+                self.repetitions[copy.view.buffer] = Repetition(x, copy)
             return result
         flat = x if _is_flat(x) else self.materialise(x, range(x.rank))
         assert flat.view and flat.view.buffer

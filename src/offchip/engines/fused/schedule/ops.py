@@ -25,7 +25,7 @@ class Op(Enum):
     FINITE_OR_ZERO = "finite_or_zero"
     LOOK_UP = "look_up"  # an index, and then the vectors that hold a table
     MAGNITUDE_BITS = "magnitude_bits"  # the bits of abs(x), in whose order NaN is the greatest
-    NIBBLE = "nibble"  # the four bits of a byte that start at a given bit
+    NIBBLE = "nibble"  # the four bits of a word that start at a given bit
     ROUND_TO_BFLOAT16 = "round_to_bfloat16"
     ROUND_TO_FLOAT16 = "round_to_float16"
     SIGNED_NIBBLE = "signed_nibble"

@@ -15,7 +15,20 @@ from offchip.graph.sizes import Shape
 
 
 @dataclass(frozen=True)
-class Primitive(ABC):
+class Part:
+    """A primitive, or a part of one. Its fields hold its tensors."""
+
+    def map_views(self, change: Callable[[View], View]) -> Self:
+        def changed(x: Any) -> Any:
+            if type(x) is tuple:
+                return tuple(map(changed, x))
+            return x.map_views(change) if isinstance(x, Tensor | Part | Step) else x
+
+        return replace(self, **{x.name: changed(getattr(self, x.name)) for x in fields(self)})
+
+
+@dataclass(frozen=True)
+class Primitive(Part, ABC):
     """Work that expressions cannot say, and that has a kernel of its own, such as a GEMM.
 
     The passes over steps know no more of one than this.
@@ -38,16 +51,7 @@ class Primitive(ABC):
 
     @abstractmethod
     def describe(self, show: Callable[[Any], str]) -> list[str]:
-        """Its lines in a listing. `show` writes a Tensor or a Size."""
-
-    def map_views(self, change: Callable[[View], View]) -> Self:
-        parts = {field.name: getattr(self, field.name) for field in fields(self)}
-        changed: dict[str, Any] = {
-            name: x.map_views(change)
-            for name, x in parts.items()
-            if isinstance(x, Tensor | Primitive)
-        }
-        return replace(self, **changed)
+        """Its lines in a listing. `show` writes a Tensor, a Size or a Step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +63,7 @@ class Step:
     stores: tuple[Expr, ...]
     window: Shape = ()  # the axes that a REDUCE_WINDOW runs over
     primitive: Primitive | None = None
+    overwrites: bool = False  # it stores over a part of what earlier steps have written
 
     @cached_property
     def nodes(self) -> list[Expr]:
@@ -83,13 +88,17 @@ class Step:
     @cached_property
     def reads(self) -> set[Buffer]:
         """Includes what it changes only here and there, since that must be written first."""
-        if self.scatters or (self.primitive and self.primitive.skips_rows):
+        if self.updates or (self.primitive and self.primitive.skips_rows):
             return _buffers(self.loaded) | self.writes
         return _buffers(self.loaded)
 
     @property
     def scatters(self) -> bool:
         return any(x.view and x.view.indexed for x in self.stores)
+
+    @property
+    def updates(self) -> bool:
+        return self.overwrites or self.scatters
 
     @property
     def may_fail(self) -> bool:
@@ -104,7 +113,7 @@ class Step:
     @property
     def is_copy(self) -> bool:
         """Whether it is one store of a number or of what it loads."""
-        return len(self.nodes) == 2 and not self.primitive
+        return len(self.nodes) == 2 and not (self.primitive or self.overwrites)
 
     def must_precede(self, later: Step) -> bool:
         """Two steps that only write to one buffer write to different parts of it."""

@@ -204,6 +204,19 @@ class Tensor:
         return view if view and view.buffer and not view.indexed else None
 
     @property
+    def repeated_axes(self) -> list[int]:
+        """Those along which all elements are the same."""
+        longer = (axis for axis, size in enumerate(self.shape) if size != 1)
+        return [axis for axis in longer if all(view.strides[axis] == 0 for view in self.views)]
+
+    @property
+    def distinct(self) -> Tensor:
+        """With each repeated axis cut to size one."""
+        repeated = self.repeated_axes
+        sizes = [1 if axis in repeated else size for axis, size in enumerate(self.shape)]
+        return self.reindexed([Axis(size, axis) for axis, size in enumerate(sizes)])
+
+    @property
     def order(self) -> list[int]:
         """The layout of the operand that matters most, which a result does best to keep."""
 

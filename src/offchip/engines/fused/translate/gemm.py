@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from offchip.engines.fused.primitives.gemm import Gemm, panel_width
-from offchip.engines.fused.primitives.rounding import RoundRows
+from offchip.engines.fused.primitives.gemm import Gemm, Int16Products, panel_width
+from offchip.engines.fused.primitives.rounding import LEAST_ROWS, RoundedRows, RoundRows
 from offchip.engines.fused.schedule.builder import Schedule, Unfit
 from offchip.engines.fused.schedule.ops import Op
 from offchip.engines.fused.schedule.steps import store
@@ -11,6 +11,7 @@ from offchip.engines.fused.schedule.tensors import FLOAT, INT16, Expr, Tensor
 from offchip.engines.fused.translate.node import Node
 from offchip.engines.fused.translate.reducing import reduced
 from offchip.engines.fused.weights.formats import Use, format_for
+from offchip.engines.fused.weights.rounding import rounded
 from offchip.engines.fused.weights.stored import StoredWeight
 from offchip.graph import sizes
 from offchip.graph.sizes import Shape, count, nominal
@@ -18,6 +19,7 @@ from offchip.graph.views import runs
 
 RightSide = Tensor | StoredWeight
 PRODUCT = Expr(Op.PRIMITIVE, FLOAT)  # in an epilogue, one element of the GEMM's result
+_LEAST_SIDE_FOR_INT16 = 128  # of a weight; a smaller one does not repay rounding each row
 
 
 def right_side(node: Node) -> RightSide:
@@ -58,9 +60,33 @@ def prepared_gemm(s: Schedule, a: Tensor, b: RightSide, k_axes: int) -> Gemm:
     panels = weight_format.pack(b, s.target, width)
     gemm = Gemm(shape, batch_axes, a, panels.tensor, width, weight_format, panels.column_scale)
     if weight_format.activations == INT16:
-        rounding = _rounded(s, a, use.ignored_share)
-        return replace(gemm, a=rounding.codes, rounding=rounding)
+        rows = _rounded(s, a, use.ignored_share, is_optional=False)
+        return replace(gemm, a=rows.codes, rounded=rows)
+    if _may_gain_from_int16(use, gemm) and (weight := rounded(b, width, not gemm.is_packed)):
+        rows = _rounded(s, a, weight.ignored_share, is_optional=True)
+        return replace(gemm, int16=Int16Products(rows, weight.column_steps))
     return gemm
+
+
+def gemm_by_time(s: Schedule, a: Tensor, b: StoredWeight) -> Gemm:
+    """(time, M, K) in memory, times (K, N). A need not be complete until its time comes."""
+    times, m, _ = a.shape
+    width = panel_width(s.target, b.shape[-1])
+    weight_format = format_for(Use(b, s.target, m=1, a_is_matrix=False))
+    panels, scale = weight_format.pack(b, s.target, width)
+    panels = panels.expanded((times, *panels.shape))
+    scale = scale and scale.expanded((times, *scale.shape))
+    return Gemm((times, m, b.shape[-1]), 1, a, panels, width, weight_format, scale)
+
+
+def _may_gain_from_int16(use: Use, gemm: Gemm) -> bool:
+    if not (use.target.has_dot_pairs and use.weight.half_precision and use.a_is_matrix):
+        return False
+    *_, k, n = use.weight.shape
+    block = count(gemm.b.shape[gemm.batch_axes + 2 : -1]) if not gemm.is_packed else k
+    if gemm.column_scale or k % 2 or nominal(block) % 2:
+        return False
+    return min(k, n) >= _LEAST_SIDE_FOR_INT16 and sizes.bounds(gemm.m)[1] >= LEAST_ROWS
 
 
 def contiguous_along(s: Schedule, x: Tensor, axis: int) -> Tensor:
@@ -73,17 +99,19 @@ def contiguous_along(s: Schedule, x: Tensor, axis: int) -> Tensor:
     return s.materialise(x, [*(a for a in range(x.rank) if a != axis), axis])
 
 
-def _rounded(s: Schedule, a: Tensor, ignored_share: float) -> RoundRows:
+def _rounded(s: Schedule, a: Tensor, ignored_share: float, *, is_optional: bool) -> RoundedRows:
     """GEMMs that read the same rows share one rounding, which must suit them all."""
     for i, step in enumerate(s.steps):
         earlier = step.primitive
-        if isinstance(earlier, RoundRows) and (earlier.x.view, step.shape) == (a.view, a.shape):
+        if not isinstance(earlier, RoundRows) or earlier.result.is_optional != is_optional:
+            continue
+        if (earlier.x.view, step.shape) == (a.view, a.shape):
             shared = replace(earlier, ignored_share=max(earlier.ignored_share, ignored_share))
             s.steps[i] = replace(step, primitive=shared)
-            return shared
-    rounding = RoundRows.of(a, ignored_share)
-    s.add(a.shape, primitive=rounding)
-    return rounding
+            return shared.result
+    rows = RoundedRows.empty(a.shape, is_optional)
+    s.add(a.shape, primitive=RoundRows(a, ignored_share, rows))
+    return rows
 
 
 def _one_column(s: Schedule, a: Tensor, b: RightSide, k_axes: int) -> Tensor:

@@ -49,6 +49,20 @@ class Node:
         weight = self.weight(i)
         return None if weight is None else StoredWeight.of(weight, self.schedule.fast)
 
+    def joined(self, i: int) -> list[Tensor]:
+        """The parts of an input that is joined along its last axis; none if it is not."""
+        producer = self._inputs[i].producer()
+        if producer is None or producer.op_type != "Concat":
+            return []
+        parts = [self._values.tensor(part) for part in operands(producer)]
+        return parts if attribute(producer, "axis") in (-1, parts[0].rank - 1) else []
+
+    def graph_multiplies_by(self, shape: Shape) -> bool:
+        """Whether the right side of some MatMul is a constant of this shape."""
+        products = (node for node in self.source.graph or () if node.op_type == "MatMul")
+        weights = (operands(node)[1].weight for node in products)
+        return any(weight is not None and weight.dims == shape for weight in weights)
+
     def shape(self, i: int) -> Shape:
         if (weight := self.weight(i)) is not None:
             return weight.dims

@@ -36,8 +36,12 @@ _TYPICAL_AXIS = 128
 _MOST_NODES = 64  # in one lazy expression
 
 
+def lacks(node: ir.Node) -> bool:
+    return node.op_type not in TRANSLATIONS or bool(node.domain)
+
+
 def check_ops(graph: ir.Graph) -> None:
-    lacking = {n.op_type: origin_of(n) for n in graph if n.op_type not in TRANSLATIONS or n.domain}
+    lacking = {n.op_type: origin_of(n) for n in graph if lacks(n)}
     if lacking:
         raise Unfit(", ".join(f"{op} (in {at})" if at else op for op, at in lacking.items()))
 
@@ -90,7 +94,7 @@ class Translation:
             try:
                 self._translate(node)
             except (Unfit, ValueError, NotImplementedError) as error:
-                raise Unfit(f"{s.origin}: {error}") from error
+                raise Unfit(f"{s.origin}: {error}", s.origin) from error
         s.origin = OUTPUT_COPY
         for position, value in enumerate(graph.outputs):
             x = self._values.tensor(_checked(value))

@@ -39,6 +39,27 @@ FLOAT32 = _in_float32("float32", 4, lambda at, n: at.load("float", n))
 FLOAT16 = _in_float32("float16", 2, lambda at, n: at.load("half", n).to("float"))
 BFLOAT16 = _in_float32("bfloat16", 2, lambda at, n: widened_bfloat16(at.load("i16", n)))
 INT8 = _in_float32("int8", 1, lambda at, n: at.load("i8", n).to("float"))
+
+INT16_RUN = 128  # products that are summed as int32
+# A run of A and a run of B that both have at most this norm cannot overflow, by Cauchy-Schwarz.
+# It is a little under the root of 2³¹, since rounding adds to a norm.
+INT16_NORM = 46300
+INT16_PEAK = 32767
+
+
+def _dot_pairs(target: Target, a: Reg, b: Reg, total: Reg) -> Reg:
+    return target.dot_pairs(b, a.bits_as("i16"), total)
+
+
+INT16 = Dot(
+    "int16",
+    k_step=2,
+    column_bytes=4,
+    accumulator="i32",
+    longest_run=INT16_RUN // 2,
+    load=lambda at, n: at.load("i16", 2 * n),
+    multiply_add=_dot_pairs,
+)
 INT8_BY_INT16 = Dot(
     "int8_by_int16",
     k_step=2,
@@ -46,5 +67,5 @@ INT8_BY_INT16 = Dot(
     accumulator="i32",
     longest_run=256,  # 512 products of 16 and 8 bits still fit in 32
     load=lambda at, n: at.load("i8", 2 * n).to("i16"),
-    multiply_add=lambda target, a, b, total: target.dot_pairs(b, a.bits_as("i16"), total),
+    multiply_add=_dot_pairs,
 )

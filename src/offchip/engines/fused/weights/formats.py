@@ -19,7 +19,7 @@ _LEAST_BLOCK = 8  # codes that share a scale; with fewer, decoding ahead takes l
 _MOST_TABLE_VECTORS = 8  # looking up in more takes longer than reading decoded weights
 _LEAST_ROWS_TO_ROUND = 3  # with fewer, a GEMM only waits for its weights
 _MOST_IGNORED = 0.375  # past this share, too many activations would count as outliers
-_IGNORED_BELOW = 1 / 16  # of the root mean square of a column's weights
+IGNORED_BELOW = 1 / 16  # of the root mean square of a column's weights
 _CHUNK = 2**20  # elements
 
 
@@ -52,7 +52,7 @@ class Use:
         for first in range(0, n, at_once):
             squares = np.square(codes[..., first : first + at_once], dtype=np.int16)
             mean = squares.sum(-2, np.float32, keepdims=True) / k
-            least_read = np.ceil(mean * _IGNORED_BELOW**2).astype(np.int16)  # 0 in a dead column
+            least_read = np.ceil(mean * IGNORED_BELOW**2).astype(np.int16)  # 0 in a dead column
             most = max(most, int((squares < least_read).sum(-2, np.int32).max()))
         return most / int(k)
 

@@ -37,7 +37,7 @@ class Panels(NamedTuple):
 
 def plain(weight: StoredWeight, target: Target, width: int) -> Panels:
     def pack() -> Array:
-        return _panelled(weight.values(), width)
+        return panelled(weight.values(), width)
 
     return Panels(Tensor.constant(_shape(weight, width, weight.shape[-2]), weight.dtype, pack))
 
@@ -47,7 +47,7 @@ def int8(weight: StoredWeight, target: Target, width: int) -> Panels:
     compressed = _compressed(weight)
 
     def pack() -> Array:
-        return _panelled(centred_codes(compressed), width)
+        return panelled(centred_codes(compressed), width)
 
     codes = Tensor.constant(_shape(weight, width, weight.shape[-2]), np.dtype(np.int8), pack)
     return Panels(codes, _column_scale(compressed, width))
@@ -58,7 +58,7 @@ def int8_pairs(weight: StoredWeight, target: Target, width: int) -> Panels:
     compressed = _compressed(weight)
 
     def pack() -> Array:
-        return _panelled(centred_codes(compressed), width, lambda x, _: _paired(x, 8, _UINT16))
+        return panelled(centred_codes(compressed), width, lambda x, _: _in_words(x, 8, _UINT16))
 
     codes = Tensor.constant(_shape(weight, width, weight.shape[-2] // 2), _UINT16, pack)
     return Panels(codes, _column_scale(compressed, width))
@@ -152,50 +152,54 @@ def _shape(weight: StoredWeight, width: int, *k: int) -> tuple[int, ...]:
 
 def _column_scale(compressed: Compressed, width: int) -> Tensor:
     assert compressed.scale
-    scale = _panelled(per_column(compressed.scale(), compressed).astype(FLOAT), width)
+    scale = panelled(per_column(compressed.scale(), compressed).astype(FLOAT), width)
     return Tensor.of(scale[..., 0, :])
 
 
 def _codes_by_block(
     weight: StoredWeight, width: int, bits: int, added: Array | None = None
 ) -> Tensor:
-    """Codes of (*batch, panel, block, byte in the block, code in the byte, column).
+    """Codes of (*batch, panel, block, word in the block, code in the word, column).
 
     `added` is added to each column first. K is filled up to a whole number of blocks.
     """
     compressed = _compressed(weight)
     blocks, length = compressed.grid[-2], compressed.block[-2]
-    per_byte = 2 if bits <= 4 and length % 2 == 0 else 1
+    per_word = next(n for n in (8, 2, 1) if length % n == 0) if bits <= 4 else 1
+    word = np.dtype(np.uint32) if per_word == 8 else _UINT8
 
     def convert(codes: Array, columns: slice) -> Array:
         if missing := blocks * length - codes.shape[-2]:
             codes = _extended(codes, -2, missing)
         if added is not None:
             codes = codes + added[columns]
-        return _paired(codes, 4, _UINT8) if per_byte == 2 else codes
+        return _in_words(codes, 4, word) if per_word > 1 else codes
 
     def pack() -> Array:
-        return _panelled(compressed.codes(), width, convert)
+        return panelled(compressed.codes(), width, convert)
 
-    shape = _shape(weight, width, blocks, length // per_byte, 1)
-    if per_byte == 1:
+    shape = _shape(weight, width, blocks, length // per_word, 1)
+    if per_word == 1:
         return Tensor.constant(shape, compressed.code_dtype, pack).map(lambda x: x.cast(INT32))
-    pairs = Tensor.constant(shape, _UINT8, pack).expanded((*shape[:-2], 2, width))
+    words = Tensor.constant(shape, word, pack).expanded((*shape[:-2], per_word, width))
     first_bit = position((*[0] * (len(shape) - 2), 4, 0)).cast(INT32)
     nibble = Op.SIGNED_NIBBLE if compressed.signed else Op.NIBBLE
-    return pairs.map(lambda byte: byte.cast(INT32).apply(nibble, first_bit))
+    return words.map(lambda x: x.cast(INT32).apply(nibble, first_bit))
 
 
 def _beside(codes: Tensor, per_block: Array, width: int) -> Expr:
     """Floats of (*batch, block, N), repeated for each of `codes`."""
-    panels = _panelled(per_block.astype(FLOAT), width)
+    is_narrow = per_block.dtype == np.float16
+    panels = panelled(per_block if is_narrow else per_block.astype(FLOAT), width)
     return Tensor.of(panels[..., None, None, :]).expanded(codes.shape).expr
 
 
-def _paired(codes: Array, bits: int, dtype: DType) -> Array:
-    """Each two neighbours along K in one integer, the first in its low bits."""
-    fields = codes.astype(dtype) & (2**bits - 1)
-    return np.asarray(fields[..., 0::2, :] | fields[..., 1::2, :] << bits)
+def _in_words(codes: Array, bits: int, word: DType) -> Array:
+    """As many neighbours along K in one integer as it holds, the first in its low bits."""
+    octets: Array = np.ascontiguousarray(codes.swapaxes(-1, -2)).astype(_UINT8, copy=False)
+    if bits == 4:
+        octets = octets[..., 0::2] & 15 | octets[..., 1::2] << 4
+    return octets.view(word.newbyteorder("<")).swapaxes(-1, -2)
 
 
 def _extended(x: Array, axis: int, more: int) -> Array:
@@ -203,7 +207,7 @@ def _extended(x: Array, axis: int, more: int) -> Array:
     return np.concatenate([x, last.repeat(more, axis)], axis)
 
 
-def _panelled(
+def panelled(
     x: Array, width: int, convert: Callable[[Array, slice], Array] = lambda x, _: x
 ) -> Array:
     """From (*batch, K, N) to (*batch, panel, K, column). `convert` sees some columns at a time."""

@@ -64,6 +64,15 @@ class StoredWeight:
             compressed=self.compressed and self.compressed.reshaped(fixed),
         )
 
+    def sliced(self, axis: int, start: int, size: int) -> StoredWeight:
+        part = slice(start, start + size)
+        return replace(
+            self,
+            shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]),
+            values=lambda: self.values()[(*[slice(None)] * axis, part)],
+            compressed=self.compressed and self.compressed.sliced(axis, part),
+        )
+
     def as_float32(self) -> Tensor:
         return Tensor.constant(self.shape, FLOAT, self.values)
 

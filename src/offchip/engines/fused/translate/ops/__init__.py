@@ -7,6 +7,7 @@ from offchip.engines.fused.translate.ops import (  # noqa: F401
     movement,
     pointwise,
     pooling,
+    recurrent,
     reductions,
     resizing,
 )

@@ -13,6 +13,7 @@ from offchip.engines.fused.translate.gemm import (
 from offchip.engines.fused.translate.node import Node
 from offchip.engines.fused.translate.ops.registry import translates
 from offchip.engines.fused.translate.reducing import reduced
+from offchip.engines.fused.translate.repeats import grouped
 from offchip.graph.sizes import Shape, count
 
 _FEW_ROWS = 2  # up to here, making panels of B would cost more than the product
@@ -29,7 +30,7 @@ def matmul(s: Schedule, node: Node) -> Tensor:
     if b.rank == 1:
         b = reshaped(s, b, (*b.shape, 1))
         added.append(-1)
-    y = _batched(s, a, b)
+    y = _by_groups(s, a, b) or _batched(s, a, b)
     return y.permuted(axis for axis in range(y.rank) if axis - y.rank not in added)
 
 
@@ -42,6 +43,14 @@ def gemm(s: Schedule, node: Node) -> Tensor:
     if node.has(2):
         return s.map(lambda product, c: product + c * node.get("beta", 1.0), y, node[2])
     return y
+
+
+def _by_groups(s: Schedule, a: Tensor, b: RightSide) -> Tensor | None:
+    """Where B has each matrix several times, the matrices of A that meet it count as one."""
+    if not (isinstance(b, Tensor) and a.shape[:-2] == b.shape[:-2] and (groups := grouped(s, b))):
+        return None
+    y = _batched(s, s.reshape(a, groups.split(a.shape)), groups.distinct)
+    return s.reshape(y, (*a.shape[:-1], b.shape[-1]))
 
 
 def _batched(s: Schedule, a: Tensor, b: RightSide) -> Tensor:

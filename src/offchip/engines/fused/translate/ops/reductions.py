@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from offchip.engines.fused.primitives.ranking import Ranking
+from offchip.engines.fused.primitives.scan import Scan
 from offchip.engines.fused.schedule.builder import Schedule, Unfit
 from offchip.engines.fused.schedule.ops import Op
 from offchip.engines.fused.schedule.tensors import (
     BOOL,
     FLOAT,
+    INT32,
     INT64,
     Axis,
     Expr,
@@ -17,11 +20,10 @@ from offchip.engines.fused.schedule.tensors import (
     position,
 )
 from offchip.engines.fused.translate.node import Node, axis_of
+from offchip.engines.fused.translate.ops.indexing import by_elements
 from offchip.engines.fused.translate.ops.registry import translates
 from offchip.engines.fused.translate.reducing import reduced
-from offchip.graph.sizes import Size, bounds, count
-
-_LONGEST_SCAN = 1024
+from offchip.graph.sizes import Size, at_most, count
 
 
 class _Reduction(NamedTuple):
@@ -85,21 +87,36 @@ def position_of_extreme(s: Schedule, node: Node) -> Tensor:
 
 @translates("CumSum")
 def cumulative_sum(s: Schedule, node: Node) -> Tensor:
-    """Each result is a sum of its own, which suits short axes, such as a mask's."""
-    x = s.reusable(node[0])
-    axis = axis_of(node.numbers(1)[0], x.rank)
-    if bounds(x.shape[axis])[1] > _LONGEST_SCAN:
-        raise Unfit(f"a cumulative sum of more than {_LONGEST_SCAN} elements")
-    # Each result gets the whole axis as one more axis, and keeps the terms that are behind it.
-    results = [Axis(size, None if a == axis else a) for a, size in enumerate(x.shape)]
-    terms = x.reindexed([*results, *x.axes([axis])])
-    forward = -1 if node.get("reverse") else 1
-    strides = [0] * terms.rank
-    strides[axis], strides[-1] = forward, -forward
-    distance_behind = position(tuple(strides))
-    counts = distance_behind.apply(Op.GREATER_OR_EQUAL, node.get("exclusive", 0), dtype=BOOL)
-    terms = terms.map(lambda term: counts.select(term, number(0, x.dtype)))
-    return reduced(s, terms, [x.rank], Op.ADD).permuted(range(x.rank))
+    x = node[0]
+    axis, order = axis_of(node.numbers(1)[0], x.rank), x.order
+    sums = Tensor.empty(x.shape, x.dtype, order)
+    innermost = next((a for a in reversed(order) if x.shape[a] != 1), axis)
+
+    def arranged(y: Tensor) -> Tensor:
+        size = y.shape[axis]
+        y = y.sliced(axis, size - 1, size, -1) if node.get("reverse") else y
+        width = Axis(1, None) if innermost == axis else Axis(y.shape[innermost], innermost)
+        return y.reindexed([*y.axes([*_others(y, [axis, innermost]), axis]), width])
+
+    scan = Scan(arranged(x), arranged(sums), bool(node.get("exclusive")))
+    s.add(scan.sums.shape, primitive=scan)
+    return sums
+
+
+@translates("TopK")
+def top_k(s: Schedule, node: Node) -> list[Tensor]:
+    (k,), axis = node.sizes(1), axis_of(node.get("axis", -1), node[0].rank)
+    if node[0].dtype not in (FLOAT, INT32):
+        raise Unfit(f"TopK of {node[0].dtype}")
+    order = [*_others(node[0], [axis]), axis]
+    x = s.materialise(node[0].permuted(order), range(len(order)))
+    *rows, length = x.shape
+    s.require(at_most(0, k) * at_most(k, length), "k is {}, of {} elements", k, length)
+    s.assume(at_most(length, 2**31))
+    indices = Tensor.empty((*rows, k), INT64)
+    s.add(indices.shape, primitive=Ranking(x, indices, bool(node.get("largest", 1))))
+    values = s.materialise(by_elements(s, x, indices, -1))
+    return [y.permuted(inverse(order)) for y in (values, indices)]
 
 
 @translates("Softmax", "LogSoftmax")

@@ -1,0 +1,154 @@
+"""Sums one tile of a GEMM, in the fastest way that its rows and its panel allow."""
+
+from collections.abc import Callable, Iterable
+
+from offchip.engines.fused.codegen import decoding
+from offchip.engines.fused.codegen.kernel import Kernel, item_bytes
+from offchip.engines.fused.codegen.microkernel import Microkernel
+from offchip.engines.fused.codegen.panels import Unit, fill_panel, panel_bytes
+from offchip.engines.fused.codegen.rescaling import rescale_int8, rescale_int16
+from offchip.engines.fused.codegen.spans import any_not_finite, load_vectors
+from offchip.engines.fused.llvm.assembly import Reg, Variable
+from offchip.engines.fused.primitives.gemm import Gemm, Int16Products
+from offchip.engines.fused.primitives.rounding import ELEMENTS_PER_OUTLIER
+from offchip.engines.fused.schedule.tensors import Tensor
+from offchip.engines.fused.weights import dots
+from offchip.graph.sizes import bounds, count
+from offchip.graph.views import runs
+
+_FEW_ROWS_OF_CODES = 4  # up to here, a panel of floats would cost more than it saves
+_FEW_ROWS_OF_FLOATS = 2
+
+
+class Products:
+    """For the tiles of one unit. Each leaves its floats at `sums`."""
+
+    def __init__(
+        self, f: Kernel, gemm: Gemm, unit: Unit, sums: Reg, filled_panel: Reg | None
+    ) -> None:
+        self._f, self._gemm, self._unit, self._sums = f, gemm, unit, sums
+        self._microkernel = Microkernel.tallest(
+            f.target, gemm.panel_width // f.target.lanes, gemm.dot
+        )
+        self._filled_panel = filled_panel
+        self._has_floats, self._has_int16 = (Variable(f.constant("i1", 0)) for _ in range(2))
+        self._stored = gemm.weight_format and decoding.StoredPanel(f, gemm, unit.panel_in_batch)
+
+    def sum_tile(self, first: Reg, rows: Reg) -> None:
+        f, gemm = self._f, self._gemm
+        with f.forever() as done:
+            if gemm.int16:
+                self._try_int16(gemm.int16, first, rows, done)
+            if heights := self._heights_to_decode_in_registers():
+                self._try_in_registers(heights, first, done)
+            panel = self._panel()
+            self._multiply(gemm.a, gemm.dot, first, rows, panel)
+            if gemm.column_scale:
+                with f.loop(0, rows) as i:
+                    rescale_int8(f, gemm, self._unit, self._row_of_sums(i), first + i, panel)
+            f.leave(done)
+
+    def _panel(self) -> Reg:
+        f, gemm, stored = self._f, self._gemm, self._stored
+        if self._filled_panel:
+            return self._filled_panel
+        if gemm.is_packed:
+            return f.start_of(gemm.b, gemm.batch_axes + 1, self._unit.panel_in_batch)
+        if stored:
+            return self._filled_once(self._has_floats, stored.fill_floats)
+        return self._filled_once(self._has_floats, lambda at: fill_panel(f, gemm, self._unit, at))
+
+    def _filled_once(self, is_filled: Variable, fill: Callable[[Reg], None]) -> Reg:
+        f = self._f
+        panel = f.reserve(panel_bytes(f, self._gemm))
+        with f.when(~is_filled.get()):
+            fill(panel)
+            is_filled.set(f.constant("i1", 1))
+        return panel
+
+    def _try_int16(self, int16: Int16Products, first: Reg, rows: Reg, done: str) -> None:
+        """Unless the rows are few or have many outliers, or the panel would lose too much."""
+        f, gemm, stored, rounded = self._f, self._gemm, self._stored, int16.rounded
+        assert stored
+        steps = f.start_of(int16.column_steps, gemm.batch_axes + 1, self._unit.panel_in_batch)
+        with f.when((f.size(rounded.are_made) > 0) & (steps.load("float") > 0)):
+            outliers, counts = Variable(f.integer(0)), rounded.outlier_counts
+            with f.loop(first, first + rows) as row:
+                in_row = f.start_of(counts, counts.rank, row).load("i32")
+                outliers.set(outliers.get() + in_row.to("i64"))
+            with f.when(outliers.get() * ELEMENTS_PER_OUTLIER <= rows * f.size(gemm.k)):
+                panel = self._filled_once(self._has_int16, lambda at: stored.fill_int16(at, steps))
+                self._multiply(rounded.codes, dots.INT16, first, rows, panel)
+                with f.loop(0, rows) as i:
+                    rescale_int16(f, rounded, stored, steps, self._row_of_sums(i), first + i)
+                f.leave(done)
+
+    def _heights_to_decode_in_registers(self) -> range:
+        """Packed floats gain too, with so few rows that each sum would wait for the last."""
+        gemm, k_axis = self._gemm, len(self._gemm.shape) - 1
+        assert gemm.a.view
+        if not self._stored or gemm.column_scale or self._stored.rows != gemm.k:
+            return range(0)
+        if runs(gemm.a.shape[k_axis:], gemm.a.view.strides[k_axis:]) != [(gemm.k, 1)]:
+            return range(0)
+        few = _FEW_ROWS_OF_FLOATS if gemm.is_packed else _FEW_ROWS_OF_CODES
+        least, most = bounds(gemm.m)
+        return range(max(least, 1), min(most, few) + 1) if self._stored.is_shallow else range(0)
+
+    def _try_in_registers(self, heights: range, first: Reg, done: str) -> None:
+        """Codes are summed before they are scaled, so what is not finite is done again."""
+        f, gemm, lanes = self._f, self._gemm, self._f.target.lanes
+        assert self._stored
+        for height in heights:
+            with f.when(f.size(gemm.m).equals(height)):
+                self._stored.multiply(self._sums, self._row_starts(gemm.a, first, height))
+                sums = load_vectors(self._sums, height * gemm.panel_width, lanes)
+                f.leave(done, ~any_not_finite(sums))
+
+    def _multiply(self, a: Tensor, dot: dots.Dot, first: Reg, rows: Reg, panel: Reg) -> None:
+        """Sum over K, in as many stretches as A has K in."""
+        f, k_axis = self._f, len(self._gemm.shape) - 1
+        assert a.view
+        microkernel = self._microkernel._replace(dot=dot)
+        starts = self._row_starts(a, first, microkernel.rows)
+        ahead, pace = self._prefetching(microkernel, first)
+        k_axes = runs(a.shape[k_axis:], a.view.strides[k_axis:])
+        is_contiguous = bool(k_axes) and k_axes[-1][1] == 1
+        length = k_axes.pop()[0] if is_contiguous else 1
+        shape, strides = tuple(n for n, _ in k_axes), tuple(stride for _, stride in k_axes)
+        steps = f.size(length) // dot.k_step
+        with f.loop(0, f.size(count(shape))) as stretch:
+            done = stretch * steps
+            a_offset = f.distance(shape, strides, stretch) * item_bytes(a.view)
+            arguments = [self._sums, stretch > 0, steps, panel + done * microkernel.step_bytes]
+            arguments += [ahead + done * pace, pace]
+            for height in self._heights():
+                with f.when(rows.equals(height)):
+                    a_rows = [start + a_offset for start in starts[:height]]
+                    f.call_routine(microkernel._replace(rows=height), arguments + a_rows)
+
+    def _prefetching(self, microkernel: Microkernel, first: Reg) -> tuple[Reg, Reg]:
+        """The tiles share out the next panel: this one's start in it, and its bytes a step."""
+        f, unit = self._f, self._unit
+        if not self._stored:
+            return self._sums, f.integer(0)
+        steps = f.size(self._gemm.k) // microkernel.dot.k_step
+        tiles = (unit.rows + (microkernel.rows - 1)) // microkernel.rows
+        pace = (f.integer(self._stored.size) // (steps * tiles) + 1).at_most(
+            microkernel.fastest_pace
+        )
+        tiles_before = (first - unit.first_row) // microkernel.rows
+        return self._stored.next_start + tiles_before * steps * pace, pace
+
+    def _heights(self) -> Iterable[int]:
+        """The numbers of rows that a tile can have."""
+        m, tallest = self._gemm.m, self._microkernel.rows
+        if isinstance(m, int):
+            return sorted(height for height in {tallest, m % tallest} if 0 < height <= m)
+        return range(1, tallest + 1)
+
+    def _row_starts(self, a: Tensor, first: Reg, rows: int) -> list[Reg]:
+        return [self._f.start_of(a, len(self._gemm.shape) - 1, first + i) for i in range(rows)]
+
+    def _row_of_sums(self, i: Reg) -> Reg:
+        return self._sums + i * (self._gemm.panel_width * 4)

@@ -1,0 +1,75 @@
+"""Decides how a weight may be rounded to int16, which kernels then do a panel at a time.
+
+Each column has a step. A panel keeps to float32, which steps of zero say, if a few large weights
+would make a column's steps too coarse for its others, or if a column ignores unusually many
+channels: that would turn too many activations into outliers, for all the panels.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from offchip.engines.fused.schedule.tensors import FLOAT, Tensor
+from offchip.engines.fused.weights.dots import INT16_NORM, INT16_PEAK, INT16_RUN
+from offchip.engines.fused.weights.formats import IGNORED_BELOW
+from offchip.engines.fused.weights.packing import panelled
+from offchip.engines.fused.weights.stored import StoredWeight
+from offchip.spec import Array
+
+_CHUNK = 2**17  # elements, which stay in the cache
+_CLIPPED_AT = 8192  # steps: a larger weight counts as no more, since a row may have a zero there
+_LEAST_RMS = 1425  # steps, at which rounding adds as much noise as rounding to fp16 does
+_MOST_IGNORED = 0.33  # past this share, even normally distributed rows have many outliers
+_PANELS_KEPT = 0.9  # the others, whose columns ignore the most, keep to float32
+_LEAST_PANELS = 0.5  # a smaller share would not repay rounding the activations
+_STEP_RANGE = 2.0**-50, 2.0**20  # in which no square or product leaves float32's range
+
+
+class RoundedWeight(NamedTuple):
+    column_steps: Tensor  # (*batch, panel, column)
+    ignored_share: float  # the most of any column that has a step
+
+
+def rounded(weight: StoredWeight, width: int, from_codes: bool) -> RoundedWeight | None:
+    """`from_codes` says whether kernels decode the weight, or have its declared values."""
+    with np.errstate(all="ignore"):
+        measures = np.concatenate([_measured(x) for x in _columns(weight, from_codes)], -1)
+    steps, ignored = np.moveaxis(panelled(measures, width), -2, 0)
+    shares = np.where((steps > 0).all(-1), ignored.max(-1), np.inf)
+    allowed = shares[shares <= _MOST_IGNORED]
+    if allowed.size < _LEAST_PANELS * shares.size:
+        return None
+    share = float(np.quantile(allowed, _PANELS_KEPT, method="higher"))
+    return RoundedWeight(Tensor.of(np.where(shares[..., None] <= share, steps, 0)), share)
+
+
+def _columns(weight: StoredWeight, from_codes: bool) -> Iterator[Array]:
+    """Some at a time, as floats of (*batch, column, K)."""
+    *_, k, n = weight.shape
+    at_once, n_axis = max(_CHUNK // k, 1), weight.rank - 2
+    parts = (slice(first, first + at_once) for first in range(0, n, at_once))
+    turned = weight.permuted([*range(n_axis), n_axis + 1, n_axis])
+    if from_codes and turned.compressed:
+        compressed = turned.compressed.loaded()
+        chunks = (compressed.sliced(n_axis, part).decoded() for part in parts)
+    else:
+        values = turned.values()
+        chunks = (values[..., part, :] for part in parts)
+    return (np.asarray(chunk, FLOAT, order="C") for chunk in chunks)
+
+
+def _measured(columns: Array) -> Array:
+    """(*batch, 2, column): the step or else zero, and the share of channels that it ignores."""
+    squares, k = np.square(columns), columns.shape[-1]
+    runs = np.add.reduceat(squares, range(0, k, INT16_RUN), -1)
+    steps = np.sqrt(np.maximum(squares.max(-1) / INT16_PEAK**2, runs.max(-1) / INT16_NORM**2))
+    steps *= 1 + 2**-16  # a code must not pass the peak by the error of this arithmetic
+    clipped = np.minimum(squares, np.square(steps * _CLIPPED_AT)[..., None], out=squares).mean(-1)
+    ignored = (squares < (clipped * IGNORED_BELOW**2)[..., None]).sum(-1, np.int32) / np.float32(k)
+    lowest, highest = _STEP_RANGE
+    is_fine = (clipped >= np.square(steps * _LEAST_RMS)) & (steps > lowest) & (steps < highest)
+    steps = np.where(is_fine, steps, 0)
+    if (is_empty := runs.max(-1) == 0).any():
+        steps[is_empty & ~columns.any(-1)] = 1
+    return np.stack([steps, ignored], -2).astype(FLOAT)

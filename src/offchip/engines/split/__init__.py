@@ -1,0 +1,1 @@
+"""Runs the large parts of a graph on the fused engine, and what that lacks on ONNX Runtime."""
