@@ -9,6 +9,7 @@ from PIL import Image
 
 import offchip
 from offchip.errors import ModelWarning
+from offchip.model import behind
 
 FACE_ESPRESSO = "blazeface-espresso/face_detection_short_range.mlmodelc"
 POSE, DEEPLAB = "pose-cpm/model.mlmodel", "deeplab-lut/DeepLabV3Int8LUT.mlmodel"
@@ -148,7 +149,7 @@ def test_a_bundle_says_which_of_its_rules_are_inferred(legacy):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [POSE, DEEPLAB])
 def test_a_convolutional_network_gets_the_fused_engine(legacy, name):
-    assert offchip.load(legacy / name).engine == "fused"
+    assert behind(offchip.load(legacy / name)).engine.name == "fused"
     x = picture(legacy / name)
     (fused,), (plain,) = (run(legacy / name, x, engine=e).values() for e in ("auto", "onnxruntime"))
     assert np.mean(np.abs(fused - plain) < 1e-4) > 0.9999  # a class may tie at a border

@@ -12,6 +12,7 @@ import offchip
 from offchip.errors import ModelError
 from offchip.formats.coreml.legacy.network.registry import TRANSLATORS
 from offchip.inputs.made_up import made_up
+from offchip.model import behind
 
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))]
 ODD_NUMBERS = [0, 1, 1, 2, 2, 3, 4, 7, -1, -2, 2**31, 2**62]
@@ -23,7 +24,7 @@ def attempt(path):
     """Whether it runs. Any error but offchip's own gets out."""
     with suppress(offchip.OffchipError):
         model = offchip.load(path, cache=False, engine="onnxruntime")
-        return bool(model.predict(made_up(model._loaded.interface)))
+        return bool(model.predict(made_up(behind(model).interface)))
     return False
 
 
