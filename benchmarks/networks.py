@@ -40,8 +40,9 @@ def main() -> None:
             ours, theirs = hold(contestants, ROUNDS).values()
         if fault := ours.fault or theirs.fault:
             raise SystemExit(f"{path}: {fault}")
+        engine = behind(model).engine.name
         print(
-            f"{path.name}: offchip ({behind(model).engine.name}) {ours.seconds * 1e3:.1f} ms, ONNX Runtime"
+            f"{path.name}: offchip ({engine}) {ours.seconds * 1e3:.1f} ms, ONNX Runtime"
             f" {theirs.seconds * 1e3:.1f} ms, {theirs.seconds / ours.seconds:.2f}x"
         )
 

@@ -15,30 +15,47 @@ from tools.apple_suite.results import Outcome, Result
 IMPOSSIBLE = re.compile(
     # An fp16 op, held to float32's tolerance.
     r"precision='fp32'.*(float16|dtype=fp16)"
-    # A legacy neuralnetwork model.
-    r"|::test_(slice_by_index(_slice_squeeze_separate)?|type_inference_dynamic_x_with_groups)$"
     # Expected values that contradict the op's definition, or that hold only in fp16.
     r"|iOS15\S*TestCropResize::test_builder_to_backend_smoke"
     r"|(TestCropResize|iOS15\S*TestResample|LocalResponseNorm::\w*smoke).*precision='fp32'"
 )
 
 
+def run_suite(folder, *options):
+    listing = folder / "results.tsv"
+    command = sys.executable, "-m", "tools.apple_suite", *options, "--results", listing
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert re.search(r" \d+/\d+\n$", done.stdout), done.stdout + done.stderr
+    return results.read([listing])
+
+
 @pytest.mark.parametrize(("engine", "fewest"), [("onnxruntime", 100), ("fused", 80)])
 def test_a_case_of_each_test_function(engine, fewest, tmp_path):
     pytest.importorskip("torch")
     pytest.importorskip("coremltools.libmilstoragepython")
-    listing = tmp_path / "results.tsv"
-    options = "--per-function", "1", "--engine", engine, "--results", listing
-    command = sys.executable, "-m", "tools.apple_suite", *options
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
-    assert re.search(r"fp32 \d+/\d+\n$", done.stdout), done.stdout + done.stderr
-
-    found = results.read([listing])
+    found = run_suite(tmp_path, "--per-function", "1", "--engine", engine)
     failed = [result for result in found if result.outcome == Outcome.FAILED]
     assert [result for result in failed if not IMPOSSIBLE.search(result.case)] == []
     counts = Counter((result.group, result.outcome) for result in found)
     assert min(counts["fp32", Outcome.PASSED], counts["fp16", Outcome.PASSED]) > fewest
     assert counts["fp16", Outcome.LOOSE] == 0
+
+
+@pytest.mark.parametrize(
+    ("group", "options", "fewest"),
+    [
+        ("layers", ["-k", "SimpleTest and not NewLayers or recurrent"], 25),
+        pytest.param("api", [], 180, marks=pytest.mark.slow),
+        pytest.param("ops", ["--sample", "100"], 60, marks=pytest.mark.slow),
+        pytest.param("torch", ["--sample", "50"], 30, marks=pytest.mark.slow),
+    ],
+)
+def test_a_sample_with_legacy_networks(group, options, fewest, tmp_path):
+    """docs/legacy.md has the whole runs."""
+    pytest.importorskip("torch")
+    found = run_suite(tmp_path, "--legacy", group, *options)
+    assert [result for result in found if result.outcome == Outcome.FAILED] == []
+    assert sum(result.outcome == Outcome.PASSED for result in found) > fewest
 
 
 def test_the_figures_count_only_what_predicts():

@@ -170,13 +170,15 @@ def test_a_network_converts_and_exports(legacy, name, tmp_path):
     feed = random_feed(source)
     expected = source.predict(feed)
     assert offchip.convert(legacy / name, tmp_path / "new.mlpackage").verified
-    found = offchip.load(tmp_path / "new.mlpackage", engine="onnxruntime").predict(feed)
+    package = offchip.load(tmp_path / "new.mlpackage", engine="onnxruntime")  # names may change
+    renamed = package.predict(dict(zip(package.inputs, feed.values(), strict=True)))
+    found = dict(zip(expected, renamed.values(), strict=True))
     source.export_onnx(tmp_path / "new.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "new.onnx")
     exported = session.run(None, {name: x.astype("f") for name, x in feed.items()})
     for (output, spec), in_onnx in zip(source.outputs.items(), exported, strict=True):
         if spec.kind == "label":
-            assert found[output] == spec.labels[in_onnx] == expected[output]
+            assert found[output] == in_onnx.item() == expected[output]
         else:
             assert_within_80_db(found[output], expected[output])
             is_picture = spec.image is not None

@@ -10,7 +10,7 @@ from networks.building import array, floats, layer, network, random, saved
 
 import offchip
 from offchip.errors import ModelError
-from offchip.formats.coreml.legacy.network.registry import TRANSLATORS
+from offchip.formats.coreml.legacy.network.control_flow import TRANSLATORS
 from offchip.inputs.made_up import made_up
 from offchip.model import behind
 

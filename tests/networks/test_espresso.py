@@ -121,6 +121,20 @@ def test_split_and_gather(tmp_path):
     assert model.predict({"x": [7, 8, 9, -1, 0]})["y"].tolist() == [9, 7]
 
 
+def test_a_detector_keeps_its_boxes_along_the_sequence(tmp_path):
+    layers = [
+        {"type": "transpose", "top": "a", "axis_k": 1, "axis_h": 0, "axis_w": 2},
+        {"type": "reshape", "bottom": "a", "top": "b", "dst_seq": -1, "dst_n": 0, "dst_k": 2},
+        {"type": "sequence_concat", "bottom": "b,b", "top": "c", "simple_concat": 1},
+        {"type": "softmax", "bottom": "c", "top": "d", "C": 2},
+        {"type": "slice", "bottom": "d", "top": "e", "axis": 2, "start": 1, "end": 60},
+        {"type": "reshape", "bottom": "e", "dst_n": 0, "dst_h": -1},
+    ]
+    shapes = {"x": (1, *X.shape), "c": (60, 1, 2, 1, 1), "y": (1, 1, 1, 60, 1)}
+    y = offchip.load(espresso(tmp_path, {"x": array(2, 5, 6)}, layers, shapes)).predict({"x": X[0]})
+    np.testing.assert_allclose(y["y"].ravel(), x.softmax(1)[0, 1].ravel().repeat(2), 0, 1e-6)
+
+
 def test_an_image_is_scaled(tmp_path):
     scaling = {"x": {"scale": 0.5, "bias_r": 1, "bias_g": 2, "bias_b": 3}}
     shapes, relu = dict.fromkeys("xy", (1, 1, 3, 1, 1)), [{"type": "activation"}]

@@ -1,13 +1,25 @@
 """What Apple's tests of neuralnetwork layers leave out. test_apple_suite.py samples those."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from networks.building import RANK5, array, floats, image, layer, network, random, saved
+from networks.building import (
+    RANK5,
+    array,
+    description,
+    floats,
+    image,
+    layer,
+    network,
+    random,
+    saved,
+)
 
 import offchip
 from offchip.errors import InputError, ModelError, UnsupportedError
 from offchip.formats.coreml.checks.loading.run import load_findings
-from offchip.formats.coreml.legacy.network.registry import TRANSLATORS
+from offchip.formats.coreml.legacy.network.control_flow import TRANSLATORS
 from offchip.formats.coreml.proto import schema
 from offchip.formats.coreml.read import read
 
@@ -165,6 +177,38 @@ def test_a_value_grows_from_pass_to_pass(predict):
     layers = [layer("copy"), layer("loop", "n", "", bodyNetwork=body)]
     y = predict(network({"x": array(2), "n": array(1)}, layers), x=np.float32([1, 2]), n=[2])
     assert y.tolist() == [1, 2] * 3
+
+
+def test_a_computed_slice_may_have_parameters_for_five_axes(predict):
+    five = {"endIds": [3] * 5, "strides": [1] * 5, "beginMasks": [0] * 5, "endMasks": [0] * 5}
+    model = network({"x": array(4), "n": array(1)}, [layer("sliceDynamic", "x n", **five)])
+    assert predict(model, x=np.arange(4), n=[1]).tolist() == [1, 2]
+
+
+def test_one_size_is_picked_from_a_flexible_shape(predict):
+    last = {"beginIds": [-1], "endIds": [0], "strides": [1], "squeezeMasks": [True]}
+    layers = [layer("getShape", "x", "sizes"), layer("sliceStatic", "sizes", **last)]
+    model = network({"x": array(2, 3, ranges=[(1, 9), (1, 9)])}, layers)
+    assert predict(model, x=random(4, 7)).tolist() == [7]
+
+
+def test_an_output_may_be_an_input_that_no_layer_changes(tmp_path):
+    same = network({"x": array(2)}, [layer("copy", "x", "x")], "x")
+    assert offchip.load(saved(same, tmp_path)).predict({"x": [1, 2]})["x"].tolist() == [1, 2]
+    with pytest.raises(UnsupportedError, match="the name of an input, but another value"):
+        offchip.load(saved(network({"x": array(2)}, [layer("tanh", "x", "x")], "x"), tmp_path))
+
+
+def test_converting_renames_what_mil_cannot_name_in_every_stage(tmp_path):
+    inputs, middle, outputs = {"in:0": array(2)}, {"12": array(2)}, {"v_12": array(2)}
+    first = network(inputs, [layer("add", "in:0", "12", alpha=1)], middle)
+    joining = {"inputList": [{"inputColumn": "12", "inputDimensions": 2}]}
+    model = partial(schema("Model").Model, specificationVersion=4)
+    second = model(description=description(middle, outputs), featureVectorizer=joining)
+    whole = model(description=description(inputs, outputs), pipeline={"models": [first, second]})
+    conversion = offchip.convert(saved(whole, tmp_path), tmp_path / "new.mlpackage")
+    assert "'in:0' is 'in_0', '12' is 'v_12_'" in " ".join(conversion.notes)
+    assert offchip.load(conversion.path).predict({"in_0": [1, 2]})["v_12"].tolist() == [2, 3]
 
 
 def test_an_updatable_classifier_predicts(tmp_path):

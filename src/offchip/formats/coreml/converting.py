@@ -9,6 +9,7 @@ from offchip.formats.base import Format
 from offchip.formats.coreml.format import CoreML
 from offchip.formats.coreml.mil.walk import operations
 from offchip.formats.coreml.passes.defaults import with_defaults
+from offchip.formats.coreml.passes.feature_names import with_allowed_names
 from offchip.formats.coreml.passes.input_shapes import with_inputs
 from offchip.formats.coreml.passes.precision import in_float16, in_float32
 from offchip.formats.coreml.passes.retargeting import (
@@ -72,6 +73,7 @@ def as_coreml(format: Format, wishes: Wishes, seen: SampleShapes = lambda _: [])
     notes: list[str] = []
     if wishes.shapes:
         model = with_shapes(model, wishes.shapes, notes)
+    model = with_allowed_names(model, notes)
     return finished(Converted(model, sources, "none", tuple(notes)), wishes)
 
 

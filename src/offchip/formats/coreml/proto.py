@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import sys
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -59,3 +60,10 @@ def enum_name(message: Message, field: str) -> str:
     number = getattr(message, field)
     value = message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number.get(number)
     return str(value.name if value else number)
+
+
+def inner_messages(message: Message) -> Iterator[Message]:
+    """Those in its own fields, apart from maps."""
+    for field, value in message.ListFields():
+        if field.message_type and not field.message_type.GetOptions().map_entry:
+            yield from [value] if hasattr(value, "ListFields") else value

@@ -47,13 +47,15 @@ def take_inputs(network: Translation, description: Description, mapping: ShapeMa
     for spec in signature.inputs:
         with network.at(Origin("input", spec.name)):
             dtype = "int32" if spec.dtype.kind == "i" else "fp32"
-            x = as_float(network.mb.input(spec.name, dtype, _allowed_shape(spec)))
+            given = network.mb.input(spec.name, dtype, _allowed_shape(spec))
+            x = as_float(given)
             if spec.image:
                 network.values[spec.name] = Tensor(x, 5 if mapping.images else 4)
             elif mapping.arrays:
                 network.values[spec.name] = Tensor(_as_planes(x), 5)
             else:
                 network.values[spec.name] = Tensor(with_rank(x, 1), max(x.rank, 1))
+            network.inputs[spec.name] = given, network.values[spec.name]
 
 
 def scale_image(
@@ -75,8 +77,10 @@ def finished(network: Translation, description: Description, mapping: ShapeMappi
     outputs = {}
     for spec in signature.outputs:
         with network.at(Origin("output", spec.name)):
-            if spec.kind == "tensor":
-                y = _output(network, spec, signature, mapping)
+            if spec.name in network.inputs:
+                outputs[spec.name] = _passed_on(network, spec.name)
+            elif spec.kind == "tensor":
+                y = _output(network, spec, mapping)
                 (outputs[spec.name],) = network.mb.op("identity", {"x": y}, names=[spec.name])
     if any(spec.kind != "tensor" for spec in signature.outputs):
         with network.at(Origin("classifier", description.scores)):
@@ -137,10 +141,15 @@ def _as_planes(x: Var) -> Var:
     return with_rank(x, 4)
 
 
-def _output(network: Translation, spec: Spec, signature: Signature, mapping: ShapeMapping) -> Var:
+def _passed_on(network: Translation, name: str) -> Var:
+    given, taken = network.inputs[name]
+    if network.read(name) != taken:
+        raise NotImplementedError("an output that has the name of an input, but another value")
+    return given
+
+
+def _output(network: Translation, spec: Spec, mapping: ShapeMapping) -> Var:
     tensor = network.read(spec.name)
-    if any(spec.name == given.name for given in signature.inputs):
-        raise NotImplementedError("an output that has the name of an input")
     if spec.dtype.kind not in "if":
         raise ValueError("only a classifier can give text")
     if spec.image:

@@ -79,6 +79,7 @@ class Translation:
         self.file = file
         self.mb = MilBuilder(opset)
         self.values: dict[Hashable, Tensor] = {}  # a later layer may give a name a new value
+        self.inputs: dict[str, tuple[Var, Tensor]] = {}  # as given, and as the layers first see it
 
     def read(self, name: str) -> Tensor:
         if name not in self.values:

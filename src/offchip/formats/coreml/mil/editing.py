@@ -1,6 +1,6 @@
 """What every pass over a program needs. Nothing changes in place: each gives a new block."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -97,6 +97,28 @@ def with_literals(block: Block, change: Callable[[Literal, Operation], Literal])
         yield replace(op, arguments=arguments, attributes=attributes)
 
     return with_operations(block, changed)
+
+
+def with_names(block: Block, new: Mapping[str, str]) -> Block:
+    """The block, with each variable that `new` lists renamed, in nested blocks too."""
+
+    def defined(group: tuple[Variable, ...]) -> tuple[Variable, ...]:
+        return tuple(replace(x, name=new.get(x.name, x.name)) for x in group)
+
+    def renamed(op: Operation) -> Operation:
+        arguments = {
+            role: tuple(new.get(x, x) if isinstance(x, str) else x for x in group)
+            for role, group in op.arguments.items()
+        }
+        blocks = tuple(with_names(inner, new) for inner in op.blocks)
+        return replace(op, outputs=defined(op.outputs), arguments=arguments, blocks=blocks)
+
+    return replace(
+        block,
+        inputs=defined(block.inputs),
+        operations=tuple(map(renamed, block.operations)),
+        outputs=tuple(new.get(name, name) for name in block.outputs),
+    )
 
 
 def without_unused(block: Block, is_spare: Callable[[Operation], bool]) -> Block:

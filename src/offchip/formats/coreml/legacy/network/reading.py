@@ -22,7 +22,7 @@ from offchip.formats.coreml.legacy.network.parameters import chosen
 from offchip.formats.coreml.legacy.translated import Network, translated
 from offchip.formats.coreml.legacy.translation import Tensor, Translation
 from offchip.formats.coreml.legacy.weights import SCALED_OPSET, USUAL_OPSET
-from offchip.formats.coreml.proto import Message, enum_name
+from offchip.formats.coreml.proto import Message, enum_name, inner_messages
 from offchip.formats.coreml.stage import Stage
 from offchip.spec import Labels, Spec, show_shape
 
@@ -71,11 +71,9 @@ def _last_output(layers: list[Layer]) -> str:
 def _quantizations(message: Message) -> Iterator[Message]:
     if message.DESCRIPTOR.name == "WeightParams":
         yield message.quantization
-        return
-    for field, value in message.ListFields():
-        if field.message_type and not field.message_type.GetOptions().map_entry:
-            for inner in [value] if hasattr(value, "ListFields") else value:
-                yield from _quantizations(inner)
+    else:
+        for inner in inner_messages(message):
+            yield from _quantizations(inner)
 
 
 def _preprocess(network: Translation, step: Message, inputs: tuple[Spec, ...]) -> None:

@@ -41,7 +41,7 @@ def activation(mb: MilBuilder, p: Layer, x: Var) -> Var:
 def elementwise(mb: MilBuilder, p: Layer, x: Var, *others: Var) -> Var:
     fields, kind = p.fields, p.code("operation", *_OPERATIONS)
     fields.ignore("nd_mode")  # it allows broadcasting
-    epsilon = fields.number("eps", 0)
+    epsilon = fields.number("eps", 1e-6)
     if kind in ("abs", "exp", "sqrt", "inverse", "log", "rsqrt", "clip") and others:
         raise ValueError("its operation takes one input")
     if kind == "clip":

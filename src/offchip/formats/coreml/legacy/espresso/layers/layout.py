@@ -94,6 +94,7 @@ def concat(mb: MilBuilder, p: Layer, x: Var, *others: Var) -> Var:
 
 @layer("sequence_concat", from_end=True)
 def sequence_concat(mb: MilBuilder, p: Layer, x: Var, *others: Var) -> Var:
+    p.fields.expect(simple_concat=1)
     return joined([x, *others], -5)
 
 
@@ -113,7 +114,7 @@ def stack(mb: MilBuilder, p: Layer, x: Var, *others: Var) -> Var:
 def split(mb: MilBuilder, p: Layer, x: Var) -> list[Var]:
     """The lengths of the parts are taken from the bundle's shapes."""
     p.guess("split_nd")
-    p.fields.ignore(*p.fields.starting("begin_"))
+    p.fields.ignore("num_splits", *p.fields.starting("begin_"))
     axis, shapes = (
         axis_of(x, p.fields.integer("nd_axis", 0)),
         map(p.shape_of, p.fields.names("top")),

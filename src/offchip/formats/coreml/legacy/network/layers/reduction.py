@@ -26,7 +26,7 @@ def _reduction_as_mil(kind: str, op: str) -> None:
     def reduction(mb: MilBuilder, p: Message, x: Var) -> Var:
         given = range(x.rank) if p.reduceAll or not p.axes else p.axes
         axes = sorted({axis_of(x, axis) for axis in given})
-        return mb.op(op, {"x": x, "axes": axes, "keep_dims": p.keepDims})[0]
+        return mb.op(op, {"x": x, "axes": axes, "keep_dims": p.keepDims or x.rank == 1})[0]
 
 
 for _kind, _op in {

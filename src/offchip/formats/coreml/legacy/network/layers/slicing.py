@@ -42,7 +42,8 @@ def slice_static(mb: MilBuilder, p: Message, x: Var) -> Var:
 @layer("sliceDynamic")
 def slice_dynamic(mb: MilBuilder, p: Message, x: Var, begin: Var, *others: Var) -> Var:
     """Each further input takes the place of a parameter."""
-    stated = [p.endIds, p.strides, p.beginMasks, p.endMasks, p.squeezeMasks]
+    lists = p.endIds, p.strides, p.beginMasks, p.endMasks, p.squeezeMasks
+    stated = [each[: x.rank] for each in lists]  # Apple's builder writes five, whatever the rank
     if len(others) > len(stated):
         raise ValueError("it takes at most seven inputs")
     return _sliced(x, integers(begin), *map(integers, others), *stated[len(others) :])
@@ -106,6 +107,8 @@ def _sliced(
                 x=x, indices=cut(indices, 0, 0, 1) if dropped[axis] else indices, axis=axis
             )
         return squeezed(x, [axis for axis in range(x.rank) if dropped[axis]])
+    if x.rank == 1 and dropped[0]:  # coremltools cannot load a size that is a float of no rank
+        return cut(x if from_first[0] else cut(x, 0, begins[0]), 0, 0, 1)
     return mb.slice_by_index(
         x=x,
         begin=vector(mb, list(map(bounded, begins))),
