@@ -318,3 +318,9 @@ def test_a_target_that_is_no_system(command, program):
     status, _, err = command("check", program(f"{H3} x", ATTENTION), "--target", "android9")
     assert status == 2
     assert "like ios17" in err
+
+
+def test_a_target_without_several_functions(ask, corpus):
+    path = corpus / "syn-multifunction" / "syn-multifunction.mlmodelc"
+    first = ask("check", path, "--target", "ios17")["findings"][0]
+    assert "lacks several functions" in first["message"]

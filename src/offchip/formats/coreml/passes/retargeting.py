@@ -10,7 +10,6 @@ from offchip.errors import InputError, UnsupportedError
 from offchip.formats.coreml.checks.loading import features
 from offchip.formats.coreml.checks.loading.run import load_findings
 from offchip.formats.coreml.checks.sites import Site, Tensor, sites
-from offchip.formats.coreml.containers.description import Description, Signature
 from offchip.formats.coreml.containers.weights import Weights
 from offchip.formats.coreml.mil.definitions import definition
 from offchip.formats.coreml.mil.editing import Names, cast, literal, with_literals
@@ -49,14 +48,7 @@ def opset_of(model: CoreMLModel) -> int:
 
 def needs_of_interface(model: CoreMLModel) -> dict[str, int]:
     """What a package's description would have that is newer than iOS 15, each with its opset."""
-    is_plain = list(model.interfaces) == ["main"]
-    signatures = {
-        "" if is_plain else name: Signature(
-            *(tuple(specs.values()) for specs in (each.inputs, each.outputs, each.states))
-        )
-        for name, each in model.interfaces.items()
-    }
-    versions = features.needs(Description(model.origin, signatures))
+    versions = features.needs_of_interfaces(model.interfaces)
     releases = {what: with_specification(version) for what, version in versions.items()}
     return {what: release.opset for what, release in releases.items() if release and release.opset}
 

@@ -1,7 +1,7 @@
 """The rules of a model's description, whose *features* are its inputs, outputs and states."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from offchip.errors import brief
 from offchip.formats.coreml.checks.loading.rules import (
@@ -15,7 +15,7 @@ from offchip.formats.coreml.checks.loading.rules import (
 from offchip.formats.coreml.containers.description import Description, Signature
 from offchip.formats.coreml.mil.versions import RELEASES, with_specification
 from offchip.formats.coreml.proto import Message, enum_name
-from offchip.spec import Spec, show_shape
+from offchip.spec import Interface, Spec, show_shape
 
 MOST_ENUMERATED_SHAPES = 128
 # The type of each kind of default value's array.
@@ -59,6 +59,18 @@ def needs(description: Description) -> dict[str, int]:
             elif spec.dtype == "int8":
                 found["int8 inputs or outputs"] = 10
     return found
+
+
+def needs_of_interfaces(interfaces: Mapping[str, Interface]) -> dict[str, int]:
+    """The same, for the description that these functions would have."""
+    is_plain = list(interfaces) == ["main"]
+    signatures = {
+        "" if is_plain else name: Signature(
+            *(tuple(specs.values()) for specs in (each.inputs, each.outputs, each.states))
+        )
+        for name, each in interfaces.items()
+    }
+    return needs(Description("", signatures))
 
 
 def _version(description: Description) -> Iterator[Breach]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from offchip.checks.findings import Finding
 from offchip.formats.coreml.checks.loading import arguments, features, tensors
-from offchip.formats.coreml.checks.loading.rules import convert_for
 from offchip.formats.coreml.checks.sites import sites
 from offchip.formats.coreml.mil.versions import (
     RELEASES,
@@ -32,6 +31,7 @@ def too_old(model: CoreMLModel, name: str) -> Iterator[Finding]:
         return
     oldest = oldest_release(model) or f"a system newer than {RELEASES[-1]}"
     message = f"It needs {oldest}, but the target is {name}."
+    convert = f"`offchip convert --target ios{target.ios}`"
     if target.opset is None:
         remedy = None
         if any(part.is_ml_program for part in _parts(model)):
@@ -39,10 +39,10 @@ def too_old(model: CoreMLModel, name: str) -> Iterator[Finding]:
             remedy = 'Convert again with convert_to="neuralnetwork".'
     elif causes := _causes(model, target, target.opset):
         message += f" The target lacks {causes}."
-        remedy = f"Do without those, or raise the target. {convert_for(target.ios)}"
+        remedy = f"{convert} writes some ops in an older form. For the rest, raise the target."
     else:
         message += " None of its ops is too new, only the version that it states."
-        remedy = convert_for(target.ios)
+        remedy = f"Run {convert}."
     yield Finding("target-too-old", "error", f"{message} {_SOURCE}", model.origin, remedy)
 
 
@@ -77,7 +77,7 @@ def _causes(model: CoreMLModel, target: Release, opset: int) -> str:
                 is_new = arguments.is_too_new(arguments.with_attributes(site), opset)
                 if is_new or tensors.settings_since(site) > opset:
                     ops[site.kind] += 1
-        needs = features.needs(part.description) if part.description else {}
+        needs = features.needs_of_interfaces(part.interfaces)
         others |= {what: None for what in needs if needs[what] > target.specification}
     counts = tally(dict(ops.most_common()))
     listed = [f"these ops, as they are used here: {counts}"] if ops else []
