@@ -298,7 +298,8 @@ def test_the_oldest_systems_of_a_classic_model(ask, corpus):
         (ATTENTION, "ios17", "scaled_dot_product_attention (1)"),
         (ATTENTION, "macos14", "scaled_dot_product_attention (1)"),
         (ATTENTION, "ios14", "ML Programs came with iOS 15"),
-        (f"{H3} y = gather({GATHER}, validate_indices = {NO})", "ios15", "None of its ops"),
+        (f"{H3} y = gather({GATHER}, validate_indices = {NO})", "ios16", "None of its ops"),
+        (f"{H3} y = relu(x = x)", "ios15", "lacks fp16 inputs or outputs"),
         (f"{H3} y = gather({GATHER}, validate_indices = bool(true))", "ios16", "gather (1)"),
     ],
 )

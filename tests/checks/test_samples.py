@@ -88,6 +88,16 @@ def test_an_onnx_file(ask, folder):
     assert "offchip fix" not in finding["remedy"]
 
 
+def test_the_search_for_float32_sees_every_sample(ask, bundle, tmp_path):
+    ops = [f"{H} {x}2 = mul(x = {x}, y = {x});\n{H} {x}1 = sqrt(x = {x}2)" for x in "ab"]
+    (tmp_path / "samples").mkdir()
+    np.savez("samples/first", a=np.full(4, 300), b=np.ones(4))
+    np.savez("samples/second", a=np.ones(4), b=np.full(4, 300))
+    path = bundle(f"{H} a, {H} b", *ops, outputs="a1, b1")
+    kept = ask("check", path, "-i", "samples", "--suggest-fp32")["suggestion"]["ops"]
+    assert {op["name"] for op in kept} == {"a1", "a2", "b1", "b2"}
+
+
 def test_a_log_is_told_of_a_slow_stage_once(monkeypatch):
     told, heard = [], threading.Event()
     monkeypatch.setattr(stages, "PATIENCE_SECONDS", 0.001)

@@ -43,6 +43,7 @@ def test_a_faulty_mask_hides_no_overflow(ask, bundle):
         ("overflow", "y"),
     ]
     assert "Neural Engine is reported to hide" in findings[0]["message"]
+    assert "comes from an infinite constant" in findings[1]["remedy"]
     assert "4,000,000" in findings[2]["message"]  # half of 4,000, squared
 
 
@@ -119,10 +120,10 @@ def test_a_nan_weight_is_not_taken_for_a_mask(found, bundle):
     assert "source model" in finding["remedy"]
 
 
-def topk(dtype):
+def topk(dtype, name="y"):
     settings = f"k = int32(1), {LAST}, ascending = {NO}, sort = bool(true)"
     settings += f', return_indices = bool(true), output_indices_dtype = string("{dtype}")'
-    return f"tensor<fp16, [1]> v, tensor<{dtype}, [1]> y = topk(x = x, {settings})"
+    return f"tensor<fp16, [1]> v, tensor<{dtype}, [1]> {name} = topk(x = x, {settings})"
 
 
 def argmax(dtype, name="y"):
@@ -278,3 +279,23 @@ def test_silero_is_sound_on_its_recording(faults, corpus):
     folder = corpus / "silero-recorded"
     stream = "-i", folder / "02_pyannote_sample.wav", "--stream", "--overlap", 64
     assert faults(folder / "silero-256ms-v6.2.1.mlmodelc", *stream) == []
+
+
+@pytest.mark.parametrize(
+    ("given", "ops", "x"),
+    [
+        (H, [f"{H} m = mul(x = x, y = fp16(-inf))", f"{H} y = softmax(x = m, {LAST})"], None),
+        (H, [f"{H} y = softmax(x = x)"], None),
+        ("tensor<fp16, [70000]>", [topk("uint16", "i"), cast("int32")], None),
+        (H, [f"{H} y = softplus(x = x)"], 20),
+        (H, [f"tensor<fp16, []> y = reduce_log_sum_exp(x = x, keep_dims = {NO})"], 20),
+        (H, [f"{H} a = mul(x = x, y = x)", f"{H} y = sqrt(x = a)"], 300),
+    ],
+)
+def test_where_a_remedy_names_fix_it_repairs_the_fault(ask, faults, bundle, given, ops, x):
+    path, inputs = bundle(f"{given} x", *ops), () if x is None else ("-i", x)
+    first = ask("check", path, *inputs)["findings"][0]
+    assert first["severity"] != "note"
+    assert "`offchip fix`" in first["remedy"]
+    ask("fix", path, "-o", "fixed.mlpackage", *inputs)
+    assert faults("fixed.mlpackage", *inputs) == []

@@ -16,6 +16,7 @@ from offchip.formats.coreml.checks.neural_engine_numerics import reported_faults
 from offchip.formats.coreml.checks.sites import Site, sites
 from offchip.formats.coreml.source import CoreMLSource
 
+_FROM_A_CONSTANT = "It comes from an infinite constant. `offchip fix` makes a mask finite."
 _BEHIND_A_CONSTANT = "This shows once the infinite constants are made finite."
 
 
@@ -34,12 +35,7 @@ class TracedChecks:
         if has_nan and self._made_finite:
             behind = Report()
             self._made_finite.check(feed, behind)
-            told = {(finding.code, finding.op) for finding in report.findings}
-            report.findings += [
-                replace(finding, message=f"{finding.message} {_BEHIND_A_CONSTANT}")
-                for finding in behind.findings
-                if (finding.code, finding.op) not in told
-            ]
+            report.findings = _with_those_behind(report.findings, behind.findings)
 
     def close(self) -> None:
         for numerics in self._opened:
@@ -59,6 +55,19 @@ class TracedChecks:
         )
         self._opened.append(numerics)
         return numerics
+
+
+def _with_those_behind(found: Sequence[Finding], behind: Sequence[Finding]) -> list[Finding]:
+    """`behind` are the findings of the model with finite constants."""
+    told, lasting = ({(each.code, each.op) for each in findings} for findings in (found, behind))
+    joined = []
+    for finding in found:
+        is_cured = finding.code == "not-a-number" and (finding.code, finding.op) not in lasting
+        joined.append(replace(finding, remedy=_FROM_A_CONSTANT) if is_cured else finding)
+    for finding in behind:
+        if (finding.code, finding.op) not in told:
+            joined.append(replace(finding, message=f"{finding.message} {_BEHIND_A_CONSTANT}"))
+    return joined
 
 
 def _own(traces: Traces, program: Sequence[Site], known: Sequence[Finding]) -> Iterator[Finding]:
