@@ -10,6 +10,7 @@ TYPE_CHECKING = False  # `typing` alone takes longer to import than the rest of 
 if TYPE_CHECKING:
     from offchip import testing
     from offchip.dropin import patch_coremltools
+    from offchip.editing.compress import compress
     from offchip.editing.convert import convert
     from offchip.editing.fix import fix
     from offchip.errors import (
@@ -38,6 +39,7 @@ __all__ = [
     "Stream",
     "UnsupportedError",
     "VerificationError",
+    "compress",
     "convert",
     "fix",
     "load",
@@ -53,6 +55,7 @@ _HOMES = {
     "State": "state",
     "Stream": "stream",
     "VerificationError": "errors",
+    "compress": "editing.compress",
     "convert": "editing.convert",
     "fix": "editing.fix",
     "patch_coremltools": "dropin",

@@ -21,6 +21,7 @@ from offchip.cli.bench import bench
 from offchip.cli.cache import cache
 from offchip.cli.check import check
 from offchip.cli.compare import compare
+from offchip.cli.compress import compress
 from offchip.cli.convert import convert
 from offchip.cli.export import export
 from offchip.cli.fix import fix
@@ -36,6 +37,7 @@ COMMANDS = (
     run,
     convert,
     fix,
+    compress,
     export,
     bench,
     check,

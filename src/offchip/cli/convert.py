@@ -7,6 +7,7 @@ from offchip.base.wording import counted, in_bytes
 from offchip.cli import console, options, reports
 
 if TYPE_CHECKING:
+    from offchip.editing.convert import Conversion
     from offchip.editing.saving import Verification
 
 Out = Annotated[str, Argument(metavar="OUT", help="The .mlpackage or the .onnx file to write.")]
@@ -71,18 +72,29 @@ def convert(
         done = converted(model, out, wishes, samples or None, console)
     finally:
         console.status("")
-    verification = done.verification
+    tell_of(done)
+    if json:
+        console.show_json(summary(done))
+    else:
+        show_verification(done.verification)
+    finish(done, json=json)
+
+
+def tell_of(done: "Conversion") -> None:
     for message in done.notes:
         console.note(message)
-    for gap in verification.gaps:
+    for gap in done.verification.gaps:
         console.warn(f"unverified. {gap}")
-    if json:
-        facts = {"path": done.path, "bytes": done.bytes, "target": done.target, "notes": done.notes}
-        console.show_json(facts | verified(verification))
-    else:
-        show_verification(verification)
-    if verification.faults:
-        faults = "".join(f"\n  {fault}" for fault in verification.faults)
+
+
+def summary(done: "Conversion") -> dict[str, Any]:
+    facts = {"path": done.path, "bytes": done.bytes, "target": done.target, "notes": done.notes}
+    return facts | verified(done.verification)
+
+
+def finish(done: "Conversion", *, json: bool) -> None:
+    if done.verification.faults:
+        faults = "".join(f"\n  {fault}" for fault in done.verification.faults)
         console.tell(
             "error", f"{done.path} was not written, as it failed its verification:{faults}"
         )

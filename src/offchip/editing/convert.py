@@ -23,7 +23,7 @@ from offchip.editing.saving import (
 from offchip.editing.trials import sample_shapes
 from offchip.errors import InputError, VerificationError, listed
 from offchip.formats.base import Format
-from offchip.formats.coreml.converting import FloatType, Wishes, as_coreml, opened
+from offchip.formats.coreml.converting import Converted, FloatType, Wishes, as_coreml, opened
 from offchip.formats.coreml.read_back import facts_of
 from offchip.formats.table import find, format_of
 from offchip.inputs.allowed_shapes import allowing, parse_patterns
@@ -118,12 +118,17 @@ def converted(
     return to_format(format_of(found), path, wishes, samples, listener)
 
 
+def packageable(format: Format, wishes: Wishes, samples: Any, listener: Listener) -> Converted:
+    """The model as Core ML. Samples, if there are any, guide its shapes and its fp16."""
+    if samples is not None:
+        wishes = replace(wishes, narrow=partial(narrowed_on, samples, listener))
+    return as_coreml(format, wishes, partial(sample_shapes, samples))
+
+
 def _to_package(
     format: Format, path: Path, wishes: Wishes, samples: Any, listener: Listener
 ) -> Conversion:
-    if samples is not None:
-        wishes = replace(wishes, narrow=partial(narrowed_on, samples, listener))
-    made = as_coreml(format, wishes, partial(sample_shapes, samples))
+    made = packageable(format, wishes, samples, listener)
     judging = Judging(made.sources, listener, _STANDARDS[made.change], samples)
     verification = save_package(made.model, path, judging)
     notes = [*made.notes, *(note for source in made.sources.values() for note in source.notes)]

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ from offchip.jobs.listener import Listener, say_nothing
 from offchip.locate.layout import MANIFEST
 
 PACKAGE, ONNX = ".mlpackage", ".onnx"
+
+Judge = Callable[[Path], list[Compared]]  # given the new model while it is out of sight
 
 
 @dataclass(frozen=True)
@@ -101,11 +104,19 @@ def checked_destination(name: StrPath, suffixes: Sequence[str], source: Path) ->
 
 def save_package(model: CoreMLModel, path: Path, judging: Judging) -> Verification:
     """`path` comes from `checked_destination`. It is not touched if the verification has faults."""
+    judge = partial(_compared, judging=judging)
+    return save_judged(model, path, judging.listener, judging.standard.tolerance, judge)
+
+
+def save_judged(
+    model: CoreMLModel, path: Path, listener: Listener, tolerance: Tolerance, judge: Judge
+) -> Verification:
+    """As `save_package`, for a caller that has its own way to compare the package."""
     with draft_of(path) as draft:
-        judging.listener.stage("Writing the package")
+        listener.stage("Writing the package")
         write_package(model, draft)
-        judging.listener.stage("Loading it with coremltools")
-        return _kept_if_sound(draft, path, package_faults(draft, model), judging)
+        listener.stage("Loading it with coremltools")
+        return _kept_if_sound(draft, path, package_faults(draft, model), tolerance, judge)
 
 
 def save_onnx(
@@ -116,7 +127,8 @@ def save_onnx(
         judging.listener.stage("Writing the ONNX file")
         export_onnx(source, draft, shapes=shapes)
         judging.listener.stage("Loading it with ONNX Runtime")
-        return _kept_if_sound(draft, path, onnx_faults(draft), judging)
+        judge = partial(_compared, judging=judging)
+        return _kept_if_sound(draft, path, onnx_faults(draft), judging.standard.tolerance, judge)
 
 
 def _may_replace(path: Path) -> bool:
@@ -127,10 +139,9 @@ def _may_replace(path: Path) -> bool:
 
 
 def _kept_if_sound(
-    draft: Path, path: Path, load_faults: list[str], judging: Judging
+    draft: Path, path: Path, load_faults: list[str], tolerance: Tolerance, judge: Judge
 ) -> Verification:
-    functions = [] if load_faults else _compared(draft, judging)
-    verification = Verification(judging.standard.tolerance, load_faults, functions)
+    verification = Verification(tolerance, load_faults, [] if load_faults else judge(draft))
     if not verification.faults:
         with writing(path):
             _move_into_place(draft, path.resolve())

@@ -57,16 +57,16 @@ def _of_tensor(tensor: ir.TensorProtocol) -> bytes:
 
 def _contents(tensor: ir.TensorProtocol) -> Iterator[object]:
     if not isinstance(tensor, Weight):
-        yield _of_array(tensor.numpy())
+        yield digest_of(tensor.numpy())
     elif (compressed := tensor.compressed) is None:
-        yield _of_array(tensor.stored())
+        yield digest_of(tensor.stored())
     else:  # decoding would take many times the memory
         yield tensor.stored_dtype, compressed.block
         for part in (compressed.codes, compressed.scale, compressed.offset, compressed.table):
-            yield part and _of_array(part())
+            yield part and digest_of(part())
 
 
-def _of_array(values: Array) -> bytes:
+def digest_of(values: Array) -> bytes:
     flat = np.ascontiguousarray(values).reshape(-1)
     if flat.dtype == object:
         return _digest(flat.tolist())

@@ -1,0 +1,1 @@
+"""The search for the way to store each weight. `search.py` explains it."""

@@ -1,0 +1,1 @@
+"""The weights of an ML Program that can be compressed, and the ways to store one."""
