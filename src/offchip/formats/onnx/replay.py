@@ -45,6 +45,12 @@ def unsupported(model: onnx.ModelProto, extensions: Collection[str] = ()) -> Cou
     )
 
 
+def is_copied(node: onnx.NodeProto) -> bool:
+    """Whether the op stays as it is in the graph, rather than being spelled with others."""
+    is_respelled = node.op_type in SPECIAL or node.op_type in versions.RENAMED
+    return node.domain in _STANDARD and _can_be_inferred(node.op_type) and not is_respelled
+
+
 def qualified(node: onnx.NodeProto) -> str:
     return node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
 

@@ -13,6 +13,7 @@ from offchip.graph.schemas import OPSET
 OLDEST = 7  # before it, broadcasting was different
 NEWEST = 29  # a later one may change what an op means without changing its form
 
+RENAMED = ("Scatter", "Upsample")
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 # The opset at which attributes became inputs, and the position of each.
 _NOW_INPUTS: dict[str, tuple[int, dict[str, int]]] = {

@@ -1,21 +1,18 @@
 """The inputs and outputs of a raised model. Core ML allows fewer names, types and shapes."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from offchip.errors import InputError, UnsupportedError, brief, listed
+from offchip.errors import UnsupportedError, brief, listed
 from offchip.formats.coreml.checks.loading.names import RESERVED
 from offchip.formats.coreml.mil.program import DTYPES
-from offchip.formats.coreml.raising.shapes import MOST_AXES
 from offchip.inputs.allowed_shapes import show_allowed
-from offchip.spec import Interface, Spec, usual_shape
+from offchip.spec import Interface, Spec
 
-LONGEST = 4096  # of an axis that the source and the user leave without a bound
-LONGEST_SIGNAL = 2**20  # likewise, where the input looks like samples of sound
 _LONGEST_NAME = 120
 
 
@@ -37,6 +34,18 @@ def identifier(name: str) -> str:
     return f"{name}_" if name in RESERVED else name
 
 
+def check_kinds(interface: Interface, file: str) -> None:
+    """A raised model has only arrays."""
+    if interface.states:
+        raise UnsupportedError(f"{file} has states, which cannot be converted.", file=file)
+    specs = (*interface.inputs.values(), *interface.outputs.values())
+    if others := [s.name for s in specs if s.kind in ("string", "sequence", "dictionary")]:
+        raise UnsupportedError(
+            f"{file} has strings or dictionaries in {listed(others)}, which cannot be converted.",
+            file=file,
+        )
+
+
 def feature_names(interface: Interface) -> tuple[list[str], list[str]]:
     """Those of the inputs, and of the outputs. A name that is allowed is never changed."""
     own = [*interface.inputs, *interface.outputs]
@@ -54,39 +63,6 @@ def feature(spec: Spec, name: str) -> Spec:
     shape = (1,) if spec.shape == () else spec.shape
     kept = replace(spec, name=name, dtype=DTYPES[feature_dtype(spec.dtype)], shape=shape)
     return replace(kept, kind="tensor", labels=())
-
-
-def bounded(spec: Spec, seen: Iterable[tuple[int, ...]]) -> Spec:
-    """Core ML wants a bound on each flexible axis. It admits the shapes that were `seen`."""
-    if spec.shape is None:
-        raise InputError(
-            f"the model does not say how many axes input {spec.name!r} has.",
-            remedy="Give its shape with --shape.",
-        )
-    if len(spec.shape) > MOST_AXES:
-        raise UnsupportedError(
-            f"input {spec.name!r} has {len(spec.shape)} axes, and Core ML allows {MOST_AXES}."
-        )
-    if None not in spec.shape or spec.enumerated:
-        return spec
-    shapes = [shape for shape in seen if len(shape) == len(spec.shape)]
-    ranges = []
-    for axis, size in enumerate(spec.shape):
-        sizes = [shape[axis] for shape in shapes]
-        low, high = spec.ranges[axis] if spec.ranges else (size, size)
-        low = min([1, *sizes]) if low is None else low
-        ranges.append((low, max([_longest(spec, axis), low, *sizes]) if high is None else high))
-    fitting = (
-        s for s in shapes if all(a <= n <= b and n for n, (a, b) in zip(s, ranges, strict=True))
-    )
-    return replace(spec, ranges=tuple(ranges), default_shape=next(fitting, usual_shape(spec)))
-
-
-def _longest(spec: Spec, axis: int) -> int:
-    """Sound is floats of the shape [samples], [batch, samples] or [batch, 1, samples]."""
-    *others, _ = spec.shape or ()
-    is_signal = spec.dtype.kind == "f" and axis == len(others) and others[1:] in ([], [1])
-    return LONGEST_SIGNAL if is_signal else LONGEST
 
 
 def changes(old: Interface, new: Interface) -> Iterator[str]:

@@ -12,10 +12,11 @@ from offchip.errors import UnsupportedError
 from offchip.formats.coreml.containers.weights import Weights
 from offchip.formats.coreml.mil.program import Function, Program
 from offchip.formats.coreml.raising import edges, integers, ops  # noqa: F401 (fills the tables)
-from offchip.formats.coreml.raising.default_shapes import working_shapes
 from offchip.formats.coreml.raising.emitter import Mil
+from offchip.formats.coreml.raising.input_shapes import bounded_inputs
 from offchip.formats.coreml.raising.layers import find_layers
 from offchip.formats.coreml.raising.preparing import prepare
+from offchip.formats.coreml.raising.refusals import with_the_rest
 from offchip.formats.coreml.raising.shapes import MOST_AXES, is_wide
 from offchip.formats.coreml.raising.target import NewerOpset, Target
 from offchip.formats.coreml.read import CoreMLModel
@@ -46,17 +47,14 @@ def raised(
         opset: By default, the oldest that has the ops.
         seen: Shapes that the inputs are known to have together. The first is the default.
     """
-    if source.interface.states:
-        raise UnsupportedError(f"{file} has states, which cannot be converted.", file=file)
-    if not seen and (guess := working_shapes(source, wanted.inputs)):
-        seen = [guess]
-    specs = [
-        edges.bounded(spec, [shapes[name] for shapes in seen if name in shapes])
-        for name, spec in wanted.inputs.items()
-    ]
+    edges.check_kinds(source.interface, file)
+    specs = bounded_inputs(source, wanted.inputs, seen)
     # No two axes share a name, as exporters also give one name to sizes that differ.
     shapes: dict[str, Any] = {spec.name: spec.shape for spec in specs}
-    model = source.lower("float32", shapes)
+    try:
+        model = source.lower("float32", shapes)
+    except UnsupportedError as error:
+        raise with_the_rest(error, source) from error
     for x, spec in zip(_values(model.graph.inputs), specs, strict=True):
         integers.promise(x, integers.Bounds.of_type(spec.dtype))
     notes = prepare(model)

@@ -4,8 +4,25 @@ from collections import defaultdict
 
 from offchip.base.origin import Origin
 from offchip.errors import UnsupportedError, brief
+from offchip.formats.coreml.raising import sequences
+from offchip.formats.coreml.raising.registry import RAISERS
+from offchip.formats.onnx.read import all_nodes
+from offchip.formats.onnx.replay import is_copied
+from offchip.formats.onnx.source import OnnxSource
+from offchip.graph.source import Source
 
 _MOST_SHOWN = 40
+
+
+def with_the_rest(error: UnsupportedError, source: Source) -> UnsupportedError:
+    """A source that cannot be lowered is not walked, so its other faults are told by name alone."""
+    if not isinstance(source, OnnxSource):
+        return error
+    kinds = {node.op_type for node in all_nodes(source.file.proto) if is_copied(node)}
+    if not (lacking := sorted(kinds - RAISERS.keys() - sequences.OPS)):
+        return error
+    cause = f"{error.statement} Nor can it convert {', '.join(lacking)}."
+    return UnsupportedError(cause, remedy=error.remedy, file=error.file)
 
 
 class Refusals:

@@ -30,12 +30,12 @@ class Raiser:
         self._function = function
 
     @cached_property
-    def _signature(self) -> inspect.Signature:
+    def signature(self) -> inspect.Signature:
         return inspect.signature(self._function)
 
     def check(self, attributes: Mapping[str, Any]) -> None:
         """A raiser that takes any attribute passes them on, to an op that is checked in turn."""
-        kinds = {name: each.kind for name, each in self._signature.parameters.items()}
+        kinds = {name: each.kind for name, each in self.signature.parameters.items()}
         unknown = [name for name in attributes if kinds.get(name) != inspect.Parameter.KEYWORD_ONLY]
         if unknown and inspect.Parameter.VAR_KEYWORD not in kinds.values():
             raise NotImplementedError(f"the attribute {' and '.join(map(repr, unknown))}")
@@ -44,9 +44,9 @@ class Raiser:
         self, tools: Mapping[str, Any], operands: Sequence[Any], attributes: Mapping[str, Any]
     ) -> list[Value]:
         """`tools` has `g` and `mil`. The result is empty if the function gives None."""
-        given = [*(tools[name] for name in self._signature.parameters if name in tools), *operands]
+        given = [*(tools[name] for name in self.signature.parameters if name in tools), *operands]
         try:
-            self._signature.bind(*given, **attributes)
+            self.signature.bind(*given, **attributes)
         except TypeError as error:
             raise NotImplementedError(f"this form of it ({error})") from None
         results = self._function(*given, **attributes)

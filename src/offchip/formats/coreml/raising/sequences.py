@@ -16,12 +16,14 @@ from offchip.graph.rewrites.rules import Rewriter
 from offchip.graph.value import Value
 
 _READERS = ("ConcatFromSequence", "SequenceAt", "SequenceLength")
+_EDITS = ("SequenceErase", "SequenceInsert")
+OPS = {*_READERS, *_EDITS, "SequenceConstruct", "SequenceEmpty", "SplitToSequence"}
 
 
 def _tensors(g: Builder, sequence: Value) -> list[Value] | None:
     """None if they are not known before the run."""
     edits = []
-    while (node := sequence.producer()) and node.op_type in ("SequenceErase", "SequenceInsert"):
+    while (node := sequence.producer()) and node.op_type in _EDITS:
         edits.append(node)
         sequence = operands(node)[0]
     if node is None or (tensors := _first_tensors(g, node)) is None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from offchip.formats.coreml.raising.integers import LOWEST, NATURAL, promise
 from offchip.graph.builder import Builder
@@ -128,8 +129,8 @@ def counting(g: Builder, size: Size) -> Value:
     return g.Range(0, g.reshape(size, []), 1)
 
 
-def real(g: Builder, x: Value | float) -> Value:
-    return g.cast(x, np.float32) if isinstance(x, Value) else g.constant(np.float32(x))
+def real(g: Builder, x: Value | ArrayLike) -> Value:
+    return g.cast(x, np.float32) if isinstance(x, Value) else g.constant(np.asarray(x, np.float32))
 
 
 def numbers(x: Value, what: str) -> list[int]:

@@ -3,9 +3,12 @@
 from offchip.formats.coreml.raising.ops import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
     bits,
     control_flow,
     convolutions,
+    detection,
+    einsum,
     filling,
     indexing,
     layout,
@@ -20,5 +23,5 @@ from offchip.formats.coreml.raising.ops import (  # noqa: F401
     sampling,
     signals,
     slicing,
-    wide,
+    wide,  # last, as it takes the table of pointwise ops as it then stands
 )

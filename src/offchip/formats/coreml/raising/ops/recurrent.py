@@ -11,9 +11,11 @@ from offchip.formats.coreml.raising.shapes import (
     expanded,
     fixed_size,
     flipped,
+    moved,
     real,
     reshaped,
     size_of,
+    sizes_of,
     sliced,
 )
 from offchip.graph.builder import Builder
@@ -24,6 +26,7 @@ _USUAL_ACTIVATIONS = {
     "GRU": ["Sigmoid", "Tanh"],
     "LSTM": ["Sigmoid", "Tanh", "Tanh"],
 }
+_IS_BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _PLAIN = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh"}  # MIL has these too
 _WITH_ALPHA = {"elu": "Elu", "leakyrelu": "LeakyRelu", "thresholdedrelu": "ThresholdedRelu"}
 _OTHERS = {"softplus": "Softplus", "softsign": "Softsign"}
@@ -49,6 +52,10 @@ class _Cell:
     clip: float | None
     couples_gates: bool  # an LSTM forgets as much as it takes in
     resets_after: bool  # a GRU's reset gate scales the recurrent product
+
+    @property
+    def names(self) -> list[str]:
+        return [function.name for function in self.activations]
 
     def gates(self, x: Value, *order: int) -> Value:
         """Those parts of the first axis of a weight."""
@@ -83,7 +90,8 @@ def recurrent(
     if layout:
         raise NotImplementedError("a recurrent layer with the batch first")
     kind, hidden = mil.node.op_type, fixed_size(weight_hh, -1, "a hidden size")
-    backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
+    if (backwards := _IS_BACKWARD.get(direction)) is None:
+        raise ValueError(f"there is no direction {direction!r}")
     usual, rows = _USUAL_ACTIVATIONS[kind], fixed_size(weight_hh, 1, "a hidden size")
     alphas, betas = iter(activation_alpha), iter(activation_beta)
     functions = [_activation(g, name, alphas, betas) for name in activations or usual * 2]
@@ -94,9 +102,8 @@ def recurrent(
     def own(whole: Value, index: int) -> Value:
         return mil.settled(g.Squeeze(sliced(g, whole, 0, index, index + 1), [0]))
 
-    passes = []
-    for index, is_backward in enumerate(backwards):
-        cell = _Cell(
+    cells = [
+        _Cell(
             kind,
             hidden,
             own(weight_ih, index),
@@ -109,12 +116,20 @@ def recurrent(
             bool(input_forget),
             bool(linear_before_reset),
         )
-        states = [own(state, index) for state in initial]
+        for index in range(len(backwards))
+    ]
+    states = [[own(state, index) for state in initial] for index in range(len(cells))]
+    has_op = lengths is None and all(_has_op(mil, cell) for cell in cells)
+    if has_op and kind == "LSTM" and cells[1:] and cells[0].names == cells[1].names:
+        return _as_bidirectional_lstm(g, mil, cells, x, states)
+
+    passes = []
+    for cell, first, is_backward in zip(cells, states, backwards, strict=True):
         steps = _reversed(g, x, lengths) if is_backward else x
-        if lengths is None and _has_op(mil, cell):
-            y, *last = _as_one_op(mil, cell, steps, states)
+        if has_op:
+            y, *last = mil.op(kind.lower(), _arguments(cell, steps, first), 1 + len(first))
         else:
-            y, *last = _as_loop(g, mil, cell, steps, states, lengths)
+            y, *last = _as_loop(g, mil, cell, steps, first, lengths)
         y = _reversed(g, y, lengths) if is_backward else y
         passes.append([g.Unsqueeze(y, [1]), *(g.Unsqueeze(state, [0]) for state in last)])
     ys, *all_states = zip(*passes, strict=True)
@@ -150,16 +165,15 @@ def _has_op(mil: Mil, cell: _Cell) -> bool:
     weights = cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.peephole
     if any(x is not None and mil.settled(x).weight is None for x in weights):
         return False
-    if cell.clip or cell.couples_gates or any(f.name not in _PLAIN for f in cell.activations):
+    if cell.clip or cell.couples_gates or not _PLAIN.keys() >= set(cell.names):
         return False
     return not cell.resets_after or mil.target.reaches(18)
 
 
-def _as_one_op(mil: Mil, cell: _Cell, x: Value, states: Sequence[Value]) -> list[Value]:
+def _arguments(cell: _Cell, x: Value, states: Sequence[Value]) -> dict[str, Any]:
     """MIL's gates are input, forget, output and cell; or reset, output and update."""
     order = {"RNN": (0,), "GRU": (1, 2, 0), "LSTM": (0, 2, 1, 3)}[cell.kind]
     roles = ["recurrent_activation", "cell_activation"][: len(cell.activations) - 1]
-    names = [function.name for function in cell.activations]
     arguments: dict[str, Any] = {
         "x": x,
         **dict(zip(("initial_h", "initial_c"), states, strict=False)),
@@ -168,12 +182,24 @@ def _as_one_op(mil: Mil, cell: _Cell, x: Value, states: Sequence[Value]) -> list
         "bias": cell.gates(cell.bias_ih + cell.bias_hh, *order),
         "peephole": cell.peephole and cell.gates(cell.peephole, *order[:3]),
         "output_sequence": True,
-        **dict(zip([*roles, "activation"], names, strict=True)),
+        **dict(zip([*roles, "activation"], cell.names, strict=True)),
     }
     if cell.resets_after:
         arguments["input_bias"] = cell.gates(cell.bias_ih, *order)
         arguments |= {"bias": cell.gates(cell.bias_hh, *order), "reset_after": True}
-    return mil.op(cell.kind.lower(), arguments, 1 + len(states))
+    return arguments
+
+
+def _as_bidirectional_lstm(
+    g: Builder, mil: Mil, cells: Sequence[_Cell], x: Value, states: Sequence[Sequence[Value]]
+) -> list[Value]:
+    """MIL has the two directions side by side on the last axis."""
+    joined = [g.Concat(*both, axis=1) for both in zip(*states, strict=True)]
+    arguments, back = (_arguments(cell, x, joined) for cell in cells)
+    arguments |= {f"{n}_back": back[n] for n in ("weight_ih", "weight_hh", "bias", "peephole")}
+    found = mil.op("lstm", arguments | {"direction": "bidirectional"}, 3)
+    apart = (reshaped(g, y, [*sizes_of(g, y)[:-1], 2, cells[0].hidden]) for y in found)
+    return [moved(g, y, -2, -3) for y in apart]
 
 
 def _as_loop(

@@ -13,7 +13,7 @@ import numpy as np
 from offchip.formats.coreml.ops.operands import along, axis_of, is_float
 from offchip.formats.coreml.raising.emitter import Mil
 from offchip.formats.coreml.raising.evaluating import computed
-from offchip.formats.coreml.raising.integers import NATURAL, promise
+from offchip.formats.coreml.raising.interpolation import continued, shares
 from offchip.formats.coreml.raising.registry import raising
 from offchip.formats.coreml.raising.shapes import (
     Size,
@@ -21,7 +21,6 @@ from offchip.formats.coreml.raising.shapes import (
     dim_of,
     fixed,
     moved,
-    plain,
     quotient,
     real,
     size_of,
@@ -202,10 +201,10 @@ def _by_matrix(g: Builder, x: Value, axis: int, matrix: Array) -> Value:
     if most > _MOST_GATHERS:
         return moved(g, g.MatMul(moved(g, x, axis, -1), matrix.T), -1, axis)
     places = np.argsort(matrix == 0, axis=1, kind="stable")[:, : max(most, 1)]
-    shares = np.take_along_axis(matrix, places, axis=1)
-    if most == 1 and np.isin(shares, (0, 1)).all():
+    weights = np.take_along_axis(matrix, places, axis=1)
+    if most == 1 and np.isin(weights, (0, 1)).all():
         return g.Gather(x, places[:, 0], axis=axis)
-    pairs = zip(places.T, shares.T, strict=True)
+    pairs = zip(places.T, weights.T, strict=True)
     return _mixed(g, x, axis, [(g.constant(p), g.constant(share)) for p, share in pairs])
 
 
@@ -249,7 +248,7 @@ def _interpolated(
     numerators, denominator = places
 
     def within(at: Value) -> Value:
-        return promise(g.Min(g.Max(at, 0), plain(g.vector(change.old) - 1)), NATURAL)
+        return continued(g, at, g.vector(change.old), "border")
 
     if mode == "nearest":
         nudges = {"floor": 0, "ceil": 2 * denominator - 1, "round_prefer_ceil": denominator}
@@ -257,8 +256,5 @@ def _interpolated(
         return g.Gather(x, within(mil.floor_div(x=nudged, y=2 * denominator)), axis=change.axis)
     left = mil.floor_div(x=numerators, y=denominator)
     t = real(g, numerators - left * denominator) / real(g, denominator)
-    shares = {0: 1 - t, 1: t}
-    if mode == "cubic":
-        shares = {i: ((a + 2) * d - (a + 3)) * d * d + 1 for i, d in ((0, t), (1, 1 - t))}
-        shares |= {i: (((d - 5) * d + 8) * d - 4) * a for i, d in ((-1, 1 + t), (2, 2 - t))}
-    return _mixed(g, x, change.axis, [(within(left + i), share) for i, share in shares.items()])
+    parts = [(within(left + step), share) for step, share in shares(g, t, mode, a).items()]
+    return _mixed(g, x, change.axis, parts)

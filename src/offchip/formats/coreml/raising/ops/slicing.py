@@ -7,6 +7,7 @@ import numpy as np
 from offchip.formats.coreml.ops.operands import axis_of, is_float
 from offchip.formats.coreml.raising.emitter import Mil
 from offchip.formats.coreml.raising.integers import HIGHEST, LOWEST, is_natural
+from offchip.formats.coreml.raising.interpolation import continued
 from offchip.formats.coreml.raising.registry import raising
 from offchip.formats.coreml.raising.shapes import (
     Size,
@@ -25,6 +26,7 @@ from offchip.graph.value import Value
 
 Span = tuple[Size, Size, int]  # start, stop and step
 Margins = tuple[Size, Size]  # before and after
+_CONTINUATIONS = {"edge": "border", "reflect": "reflection", "wrap": "wrap"}
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate"}
 
 
@@ -120,7 +122,7 @@ def _extended(
         x = (
             _framed(g, x, axis, pair, fill)
             if mode == "constant"
-            else _continued(g, x, axis, pair, mode)
+            else _repeating(g, x, axis, pair, mode)
         )
     return x
 
@@ -152,18 +154,12 @@ def _framed(g: Builder, x: Value, axis: int, pair: Margins, fill: Value) -> Valu
     return g.Concat(before, x, after, axis=axis)
 
 
-def _continued(g: Builder, x: Value, axis: int, pair: Margins, mode: str) -> Value:
+def _repeating(g: Builder, x: Value, axis: int, pair: Margins, mode: str) -> Value:
     (before, after), size = pair, g.size(x, axis)
     places = counting(g, size + before + after) - before
-    if mode == "edge":
-        places = g.Min(g.Max(places, 0), size - 1)
-    elif mode == "wrap":
-        places = g.Mod(places, size)
-    elif mode == "reflect":
-        places = (size - 1) - g.Abs(g.Mod(places, g.Max(2 * size - 2, 1)) - (size - 1))
-    else:
-        raise NotImplementedError(f"the mode {mode!r}")
-    return g.Gather(x, places, axis=axis)
+    if mode not in _CONTINUATIONS:
+        raise ValueError(f"there is no mode {mode!r}")
+    return g.Gather(x, continued(g, places, size, _CONTINUATIONS[mode]), axis=axis)
 
 
 @raising("CenterCropPad")
