@@ -1,6 +1,7 @@
 """The cases that are modelled on public bug reports, and the command itself."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -121,3 +122,15 @@ def test_bad_arguments(command, cases, tmp_path):
         assert cause in error
     with pytest.raises(offchip.InputError, match="processor must be"):
         offchip.fix(source, out, processor="gpu")
+
+
+def test_a_classifier_of_pictures(fix):
+    examples = Path(__file__).parents[2] / "examples"
+    done = fix(examples / "digits.mlpackage", samples=examples / "seven.png")
+    assert (done.changes, done.verified) == ([], True)
+
+
+def test_made_up_inputs_that_suit_a_sound_model_badly(fix, corpus):
+    done = fix(corpus / "silero-recorded/silero-256ms-v6.2.1.mlmodelc")
+    assert (done.changes, done.verified, done.path.exists()) == ([], False, True)
+    assert "Give samples" in done.verification.gaps[0]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import types
-from packages import ops_of, predict, types_of
+from packages import ops_of, predict, spec_of, types_of
 from repairs import accuracy, codes, normal
 
 import offchip
@@ -293,3 +293,40 @@ def test_samples_drive_the_same_repairs_in_convert(tmp_path, suffix):
     )
     assert {op.outputs[0].dtype for op in ops_of(done.path)[:-1]} == {types.fp16}
     assert accuracy(done.path, np_rms_norm(other.astype(float) @ UP.T * 2**14), x=other) > 55
+
+
+def test_an_infinity_that_is_meant_as_a_result_stays(text, fix):
+    source = text(
+        f"{ROW} x",
+        "tensor<bool, [2, 4]> hidden = less(x = x, y = fp16(0))",
+        f"{ROW} y = select(cond = hidden, a = fp16(-inf), b = x)",
+    )
+    done = fix(source, x=normal(2, 4))
+    assert (done.changes, done.verified) == ([], True)
+
+
+def test_the_log_of_a_masked_softmax(package, fix):
+    def network(x):
+        masked = mb.select(cond=mb.less(x=x, y=0.0), a=-np.inf, b=x)
+        return mb.log(x=mb.softmax(x=masked))
+
+    x = np.float32([[1, -1, 30, 2]])
+    (y,) = predict(fix(package(network, x.shape), x=x).path, {"x": x}).values()
+    np.testing.assert_allclose(y, [[-29, -1e4, 0, -28]], 0.01, 1e-3)
+
+
+def test_each_network_of_a_pipeline(package, fix, tmp_path):
+    stages = [
+        package(lambda x: mb.mul(x=x, y=1000.0, name="large"), (4, 16)),
+        package(lambda large: rms_norm(mb.mul(x=large, y=2.0)), (4, 16)),
+    ]
+    models = [ct.models.MLModel(str(path), skip_model_load=True) for path in stages]
+    source, x = (
+        converted.saved(ct.utils.make_pipeline(*models), tmp_path, "pipeline"),
+        normal(4, 16),
+    )
+    assert fix(source, x=x / 1000).changes == []
+    done = fix(source, x=x)
+    assert codes(done) == ["norm"]
+    assert len(spec_of(done.path).pipeline.models) == 2
+    assert accuracy(done.path, np_rms_norm(x), x=x) > 55

@@ -37,6 +37,7 @@ def fix(
     samples: Samples = None,
     processor: Processor = None,
     shapes: AllowedShapes = None,
+    random_weights: options.RandomWeights = False,
     json: options.Json = False,
 ) -> None:
     """Repair a Core ML model that goes wrong in fp16. Exits with 1 if it is still wrong.
@@ -46,10 +47,12 @@ def fix(
     offchip fix model.mlmodelc -o fixed.mlpackage --for neural-engine --shape ids=1,128
     """
     from offchip.editing.fix import fixed
+    from offchip.formats.coreml.converting import Wishes
     from offchip.inputs.allowed_shapes import parse_patterns
 
+    wishes = Wishes(shapes=parse_patterns(shapes or []), random_weights=random_weights)
     try:
-        done = fixed(model, out, samples or None, processor, parse_patterns(shapes or []), console)
+        done = fixed(model, out, wishes, samples or None, processor, console)
     finally:
         console.status("")
     verification = done.verification

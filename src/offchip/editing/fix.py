@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from offchip.base.files import StrPath
-from offchip.checks.closeness import Difference
+from offchip.checks.closeness import Difference, Tolerance
 from offchip.checks.eligibility import Share
-from offchip.editing import agreement
-from offchip.editing.repairing import repairers
+from offchip.editing.agreement import REWRITTEN, ROUNDED, Standard
+from offchip.editing.feeds import takes_any
+from offchip.editing.repairing import Workshop, has_network
 from offchip.editing.saving import PACKAGE, Judging, Verification, checked_destination, save_package
 from offchip.editing.trials import made_up_trials, sample_trials
 from offchip.editing.verifying import Pair, compare
-from offchip.errors import InputError, UnsupportedError, VerificationError, listed
+from offchip.errors import InputError, UnsupportedError, VerificationError
 from offchip.formats.coreml.converting import Converted, Wishes, finished, with_shapes
 from offchip.formats.coreml.format import CoreML
+from offchip.formats.coreml.mil.walk import blobs
 from offchip.formats.coreml.read import CoreMLModel
 from offchip.formats.coreml.read_back import facts_of
-from offchip.formats.coreml.repairs.edges import without_empty_tensors
-from offchip.formats.coreml.repairs.editor import Change, tell
-from offchip.formats.coreml.repairs.neural_engine.run import shares, unblocked, with_ranges
-from offchip.formats.coreml.repairs.repairer import Repairer
-from offchip.formats.coreml.source import CoreMLSource
+from offchip.formats.coreml.repairs.editor import Change
+from offchip.formats.coreml.repairs.neural_engine.run import shares
+from offchip.formats.coreml.source import STAND_IN_NOTE, CoreMLSource
+from offchip.formats.coreml.stand_in import with_stand_ins
 from offchip.formats.table import find, format_of
 from offchip.graph.source import Source
-from offchip.inputs.allowed_shapes import Patterns, parse_patterns, show_allowed
-from offchip.inputs.validating import checked_feed
+from offchip.inputs.allowed_shapes import parse_patterns
 from offchip.jobs.listener import Keeper, Listener, say_nothing
+
+_MARGIN_DB = 6  # by which two roundings of one computation may differ
+_ONLY_NO_WORSE = (
+    "On made-up inputs the original is out of tolerance in fp16, so the result is only held to be"
+    " no worse. Give samples with -i."
+)
 
 Processor = Literal["neural-engine"]
 
@@ -96,8 +103,8 @@ def fix(
     """
     if processor not in (None, "neural-engine"):
         raise InputError(f"processor must be 'neural-engine' or None, not {processor!r}.")
-    keeper, patterns = Keeper(), {} if shapes is None else parse_patterns(shapes)
-    repair = fixed(source, destination, samples, processor, patterns, keeper)
+    keeper, wishes = Keeper(), Wishes(shapes={} if shapes is None else parse_patterns(shapes))
+    repair = fixed(source, destination, wishes, samples, processor, keeper)
     repair.notes.extend(dict.fromkeys(keeper.messages))
     if faults := repair.verification.faults:
         cause = f"{repair.path} was not written. {' '.join(faults)}"
@@ -108,108 +115,79 @@ def fix(
 def fixed(
     source: StrPath,
     destination: StrPath,
+    wishes: Wishes,
     samples: Any,
     processor: Processor | None,
-    shapes: Patterns,
     listener: Listener,
 ) -> Repair:
     """As `fix`, but a verification that fails is reported, not raised."""
     found = find(source)
     path = checked_destination(destination, [PACKAGE], found)
-    original = _network(found)
-    if shapes:
-        with_shapes(original, shapes, [])  # so that a mistake in them shows before the long work
-    by_function = repairers(original, samples, listener)
-    model = original
-    references: dict[str | None, Source] = {}
-    for name, repairer in by_function.items():
-        repairer.for_neural_engine = processor is not None
-        own, references[name] = repairer.repaired(CoreMLSource(model, name))
-        own = _reshaped(own, shapes, repairer)
-        model = (_for_neural_engine(own, repairer) if processor else own).model
+    workshop = Workshop(listener, processor is not None, wishes.shapes)
+    original = _opened(found, wishes, workshop.notes)
+    model, reference = workshop.repaired(original, samples)
     made = finished(Converted(model, {}), Wishes())
+    notes = [*workshop.notes, *made.notes]
+    old, new = CoreMLSource(original), CoreMLSource(made.model)
 
-    notes = [*(note for each in by_function.values() for note in each.notes), *made.notes]
-    if samples is not None and not _fit(samples, made.model):
+    if samples is not None and not any(takes_any(i, samples) for i in model.interfaces.values()):
         notes.append("No sample has one of the new shapes, so made-up inputs verify the result.")
         samples = None
-    is_rounded = any("float16" in CoreMLSource(model, n).element_types() for n in by_function)
-    standard = agreement.ROUNDED if is_rounded else agreement.REWRITTEN
-    judging = Judging(references, listener, standard, samples)
-    verification = save_package(made.model, path, judging)
-    size, _, doubts = (0, None, []) if verification.faults else facts_of(path)
-
-    changes: list[Change] = []
-    for change in (change for each in by_function.values() for change in each.changes):
-        tell(changes, change.code, change.message, change.ops)
-    old, new = CoreMLSource(original), CoreMLSource(made.model)
-    outputs = verification.functions[0].outputs if verification.functions else []
-    after = Standing(size, outputs, shares(new))
-    before = replace(after, bytes=_size(found, old))
-    if changes:
+    names = sorted(model.interfaces, key=lambda name: name != model.default_function)
+    references: dict[str | None, Source] = {name: CoreMLSource(reference, name) for name in names}
+    is_rounded = any("float16" in CoreMLSource(model, name).element_types() for name in names)
+    judging = Judging(references, listener, ROUNDED if is_rounded else REWRITTEN, samples)
+    outputs_before = None
+    if workshop.changes or samples is None:
         listener.stage("Measuring the original")
-        before = Standing(before.bytes, _outputs(old, new, judging), shares(old))
-    return Repair(path, changes, before, after, [*dict.fromkeys(notes), *doubts], verification)
+        outputs_before = _outputs(old, new, judging)
+        if is_rounded and samples is None:
+            judging = replace(judging, standard=_no_worse_than(outputs_before))
+    verification = save_package(made.model, path, judging)
+    if is_rounded and judging.standard is not ROUNDED and not verification.faults:
+        verification.functions[0].gaps.append(_ONLY_NO_WORSE)
+
+    size, _, doubts = (0, None, []) if verification.faults else facts_of(path)
+    outputs = verification.functions[0].outputs if verification.functions else []
+    before = Standing(_size(found, old), outputs_before or outputs, shares(old))
+    after = Standing(size, outputs, shares(new))
+    notes = [*dict.fromkeys(notes), *doubts]
+    return Repair(path, workshop.changes, before, after, notes, verification)
 
 
-def _network(path: Path) -> CoreMLModel:
+def _opened(path: Path, wishes: Wishes, notes: list[str]) -> CoreMLModel:
     if not isinstance(format := format_of(path), CoreML):
         remedy = "`offchip convert` makes one, and its samples drive the same repairs."
         raise UnsupportedError(f"{path} is not a Core ML model.", remedy=remedy, file=path)
-    if not format.model.is_network:
-        raise UnsupportedError(
-            f"{path} is a model of the kind {format.model.kind}, and only a network can be fixed.",
-            remedy="Fix each network of a pipeline before you join them.",
-            file=path,
-        )
-    return format.model
-
-
-def _reshaped(source: CoreMLSource, shapes: Patterns, repairer: Repairer) -> CoreMLSource:
-    if not shapes:
-        return without_empty_tensors(source, repairer.changes)
-    new = CoreMLSource(with_shapes(source.model, shapes, repairer.notes))
-    for name, spec in new.interface.inputs.items():
-        if spec != source.interface.inputs[name]:
-            tell(repairer.changes, "shape", f"An input now takes {show_allowed(spec)}.", [name])
-    return new
-
-
-def _for_neural_engine(source: CoreMLSource, repairer: Repairer) -> CoreMLSource:
-    if ranged := with_ranges(source.interface):
-        repairer.notes.append(
-            f"Every op is still blocked by the range of shapes of {listed(ranged)}. Give fixed"
-            " or enumerated ones with --shape."
-        )
-        return source
-    repairer.stage("Rewriting for the Neural Engine")
-    return unblocked(source, repairer.changes)
-
-
-def _fit(samples: Any, model: CoreMLModel) -> bool:
-    """Whether any function takes any sample."""
-    return any(_takes(samples, CoreMLSource(model, name)) for name in model.interfaces)
-
-
-def _takes(samples: Any, source: CoreMLSource) -> bool:
-    for trial in sample_trials(samples, source.interface, say_nothing):
-        try:
-            checked_feed(source.interface, trial.feeds()[0])
-        except InputError:
-            continue
-        return True
-    return False
+    if not has_network(model := format.model):
+        cause = f"{path} is a model of the kind {model.kind}, and has no network to fix."
+        raise UnsupportedError(cause, file=path)
+    is_whole = all(model.weights.present(blob) for blob, _, _ in blobs(model.program))
+    if wishes.random_weights and not is_whole:
+        functions = model.program.functions.items()
+        model = model.with_functions({n: with_stand_ins(f, model.weights) for n, f in functions})
+        notes.append(STAND_IN_NOTE)
+    if wishes.shapes:
+        with_shapes(model, wishes.shapes, [])  # so that a mistake shows before the long work
+    return model
 
 
 def _outputs(old: CoreMLSource, new: CoreMLSource, judging: Judging) -> list[Difference]:
-    """The original's, on the inputs that the result was verified on."""
-    name = old.function.name
-    if judging.samples is not None and _takes(judging.samples, new):
+    """The original's, on the inputs that the result is verified on."""
+    if judging.samples is not None and takes_any(new.interface, judging.samples):
         trials = sample_trials(judging.samples, new.interface, say_nothing)
     else:
         trials = made_up_trials(new.interface)
-    standard = replace(judging.standard, precision="declared")
-    return compare(Pair(name, judging.sources[name], old), trials, standard, Keeper()).outputs
+    pair = Pair(old.function.name, judging.sources[old.function.name], old)
+    return compare(pair, trials, replace(judging.standard, precision="declared"), Keeper()).outputs
+
+
+def _no_worse_than(original: list[Difference]) -> Standard:
+    """Made-up inputs may suit a sound model badly, as noise does a detector of speech."""
+    figures = [y.snr_db for y in original if y.fault and y.snr_db is not None and not y.non_finite]
+    if not figures or min(figures) < 2 * _MARGIN_DB:  # which is no matter of rounding
+        return ROUNDED
+    return replace(ROUNDED, tolerance=Tolerance(math.floor(min(figures)) - _MARGIN_DB))
 
 
 def _size(path: Path, source: CoreMLSource) -> int:

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -131,6 +131,15 @@ def from_spec(
     model = _as_model(whole, format, description.metadata, weights)
     model = replace(model, kind=kind, stages=stages, specification=description.specification)
     return replace(model, message=message)
+
+
+def with_stages(pipeline: CoreMLModel, stages: Sequence[CoreMLModel]) -> CoreMLModel:
+    """The pipeline with edited stages, which take and give what the old ones did."""
+    interface = pipeline.interfaces[pipeline.default_function]
+    declared = Signature(tuple(interface.inputs.values()), tuple(interface.outputs.values()), ())
+    parts = [with_own_weights(_as_stage(stage), stage.weights) for stage in stages]
+    whole = joined(parts, declared, pipeline.origin).function
+    return replace(pipeline.with_functions({whole.name: whole}), stages=tuple(stages))
 
 
 def read_compiled(storage: Storage, base: str = "", links: Links | None = None) -> CoreMLModel:

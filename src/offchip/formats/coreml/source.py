@@ -24,7 +24,7 @@ from offchip.graph.source import Source
 from offchip.graph.weight import Weight
 from offchip.spec import Interface, Precision
 
-_STAND_IN_NOTE = "The weights are missing and random ones stand in: the outputs mean nothing."
+STAND_IN_NOTE = "The weights are missing and random ones stand in: the outputs mean nothing."
 
 
 class CoreMLSource(Source):
@@ -115,7 +115,7 @@ class CoreMLSource(Source):
     def _read_blob(self, blob: Blob, kind: TensorType, holder: Operation) -> Weight:
         weights, where = self.model.weights, place(self.model.origin, holder)
         if self._random_weights and not weights.present(blob):
-            self.notes, self.has_stand_ins = [*self.model.notes, _STAND_IN_NOTE], True
+            self.notes, self.has_stand_ins = [*self.model.notes, STAND_IN_NOTE], True
             return self._stand_ins.weight(blob, kind, holder)
         weights.check(blob, kind, where)
         shape = fixed_shape(kind)

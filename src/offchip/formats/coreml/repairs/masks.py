@@ -41,17 +41,21 @@ class _Huge:
 def finite_masks(
     source: CoreMLSource, changes: list[Change], *, every: bool
 ) -> tuple[CoreMLSource, Restored]:
-    """Mend those that can make NaN on any input, or `every` one that can on some.
+    """Mend those that can make NaN on any input, and with `every`, each mask that can on some.
 
     Also returns what each new constant would be in float32.
     """
     editor = Editor(source, changes)
     found = [each for each in _huge_constants(editor) if _overflows(each)]
-    if found and not every:
+    if not all(every and each.is_mask for each in found):
         program = list(sites(source.function.body, source.model.origin))
         findings = infinite_constants(program, source.model.weights)
         harmed = {finding.op for finding in findings if finding.severity != "note"}
-        found = [each for each in found if any(site.origin in harmed for site in each.reached)]
+        found = [
+            each
+            for each in found
+            if (every and each.is_mask) or any(site.origin in harmed for site in each.reached)
+        ]
 
     substitutes: dict[tuple[Operation, Literal], Literal] = {}
     meant: dict[Literal, Literal] = {}
@@ -61,9 +65,9 @@ def finite_masks(
         limit = MASK if each.is_mask else LARGEST["fp16"]
         new = made.setdefault((each.x.literal, limit), _clipped(each.values, limit, each.x.dtype))
         substitutes[each.site.operation, each.x.literal] = new
-        for site, old in _searches_for(each, editor):
+        for site, old in _searches_for(each):
             substitutes[site.operation, old] = _clipped(np.asarray(old.value), limit, each.x.dtype)
-        if each.is_mask:
+        if each.is_mask and not _shows_through(each, editor):
             meant[new] = _clipped(each.values, _MEANT, "fp32")
         subject = "A mask's huge constant" if each.is_mask else "An infinite constant"
         editor.tell("mask", f"{subject} became ±{limit:,.0f}.", [each.site])
@@ -130,7 +134,13 @@ def _overflows(each: _Huge) -> bool:
     return each.x.dtype == "fp16" and bool(np.isinf(each.values).any())
 
 
-def _searches_for(each: _Huge, editor: Editor) -> Iterator[tuple[Site, Literal]]:
+def _shows_through(each: _Huge, editor: Editor) -> bool:
+    """The log of a softmax gives a mask's own size back."""
+    results = (site.results[0] for site in each.reached if site.kind == "softmax")
+    return any(reader.kind == "log" for y in results for reader in editor.readers(y))
+
+
+def _searches_for(each: _Huge) -> Iterator[tuple[Site, Literal]]:
     """The tests for equality that look for the constant further on."""
     for site in each.reached:
         for x in site.operands if site.kind in _SEARCHES else ():

@@ -1,7 +1,7 @@
 """Makes the repairs of one function, in order: exact ones first, and float32 last."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from offchip.base.wording import counted
 from offchip.checks.findings import figure
@@ -36,16 +36,18 @@ class Repairer:
 
     Attributes:
         stage: Is told of each part of the work.
+        changes: Gains each edit, as `notes` gains what else the user should know.
         for_neural_engine: Whether to narrow to fp16, and to trust no op to be wider inside.
-        notes: What the user should know, besides the changes.
+        keeps_interface: Whether the outputs must keep their types.
     """
 
     feeds: Sequence[Feed]
     compare: Compare
     stage: Callable[[str], None]
-    for_neural_engine: bool = False
-    changes: list[Change] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    changes: list[Change]
+    notes: list[str]
+    for_neural_engine: bool
+    keeps_interface: bool
 
     def repaired(self, source: CoreMLSource) -> tuple[CoreMLSource, CoreMLSource]:
         """The repaired function, and the reference that it is to agree with in float32.
@@ -61,8 +63,9 @@ class Repairer:
         reference = _as_meant(source)
         judge = Judge(reference, self.feeds, self.compare)
         masked, meant = finite_masks(source, changes, every=False)
-        self.stage("Trying the model in fp16")
-        if any(output.non_finite for output in judge.outputs(masked)):
+        if self.feeds:
+            self.stage("Trying the model on the samples")
+        if not judge.passes(masked):
             masked, more = finite_masks(masked, changes, every=True)
             meant = {**meant, **more}
         if not (self.for_neural_engine and (wide := _in_float32(masked))):
@@ -112,7 +115,9 @@ class Repairer:
         changes, is_wrong = self.changes, not judge.passes(source)
         self.stage("Rewriting what overflows")
         source = exponentials.safe_exponentials(source, changes, ranges)
-        editor = Editor(wide_outputs(source, changes, ranges), changes)
+        if not self.keeps_interface:
+            source = wide_outputs(source, changes, ranges)
+        editor = Editor(source, changes)
         found = list(roots(editor))
         rescale(editor, ranges, found)
         for root in found:
@@ -149,8 +154,8 @@ class Repairer:
 def _as_meant(source: CoreMLSource) -> CoreMLSource:
     """A mask is huge but finite, and the log of a tiny probability is not cut off at -103."""
     rules = exponentials.LOG_SOFTMAX, exponentials.LOG_SIGMOID
-    source = exponentials.safe_exponentials(source, [], Ranges(), rules)
     source, meant = finite_masks(source, [], every=True)
+    source = exponentials.safe_exponentials(source, [], Ranges(), rules)
     program = sites(source.function.body, "")
     ops = {site.operation for site in program if any(x.literal in meant for x in site.operands)}
     return keeping(source, ops, meant)
