@@ -280,3 +280,19 @@ def test_importing_stays_light():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"onnx", "onnx_ir", "coremltools", "torch"} & set(loaded.stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("scores", "choice", "options", "passes"),
+    [
+        ([1, 1.00001, 0], 1, (), True),
+        ([1, 1.00001, 0], 2, (), False),  # which is not the argmax
+        ([1, 2, 0], 1, (), False),
+        ([1, 2, 0], 1, ("--snr", 0), False),
+    ],
+)
+def test_an_argmax_may_flip_only_at_a_near_tie(ask, scores, choice, options, passes):
+    np.savez("a.npz", scores=np.float32([scores]), best=np.int32([choice]))
+    np.savez("b.npz", scores=np.float32([[1.00001, 1, 0]]), best=np.int32([0]))
+    outputs = ask("compare", "a.npz", "b.npz", *options)["outputs"]
+    assert [y["fault"] is None for y in outputs if y["name"] == "best"] == [passes]

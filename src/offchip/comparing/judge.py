@@ -1,12 +1,13 @@
 """Holds a comparison's outputs to the limits that the user chose."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from offchip.checks.closeness import Arithmetic, Difference, coarsest
+from offchip.checks.closeness import USUAL, Arithmetic, Difference, coarsest
 from offchip.checks.report import Report
 from offchip.comparing.comparison import Comparison
 from offchip.comparing.limits import Limits
+from offchip.comparing.near_ties import is_chosen_from
 from offchip.comparing.outputs import Outputs
 from offchip.comparing.pairing import OutputPair
 from offchip.formats.table import format_of
@@ -24,7 +25,18 @@ class Judge:
         return coarsest(self.arithmetic, *(types if self.follows_outputs else ()))
 
     def measure(self, pairs: Sequence[OutputPair], arithmetic: Arithmetic) -> list[Difference]:
-        return [self.limits.measure(y.name, y.actual, y.expected, arithmetic) for y in pairs]
+        """Under the usual limits, the argmax of scores that pass does too."""
+        found = [self.limits.measure(y.name, y.actual, y.expected, arithmetic) for y in pairs]
+        usual = [
+            index
+            for index, pair in enumerate(pairs)
+            if self.limits.tolerance(arithmetic, pair.name) == USUAL[arithmetic]
+        ]
+        passed = [pairs[index] for index in usual if not found[index].fault]
+        for index in usual:
+            if found[index].fault and any(is_chosen_from(pairs[index], y) for y in passed):
+                found[index] = replace(found[index], fault=None)
+        return found
 
     def empty_report(self, arithmetic: Arithmetic) -> Report:
         own = self.limits.own_tolerances(arithmetic)
