@@ -48,6 +48,7 @@ def written(name="out.csv"):
         "\ufeff" + HOUSES.replace("\n", "\r\n"),
         HOUSES.replace("\n", "\r").rstrip(),
         HOUSES.encode("cp1252"),
+        HOUSES.replace("ü", "u\N{COMBINING DIAERESIS}"),
         HOUSES.replace(",", "\t").encode("utf-16"),
         HOUSES.replace(",", " | "),
         HOUSES.replace(",", "   "),

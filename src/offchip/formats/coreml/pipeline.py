@@ -88,6 +88,11 @@ class _Pipeline:
                 name: inputs.get(name) or replace(spec, optional=True)
                 for name, spec in self._offered.items()
             }
+        if declared is not None:
+            inputs, outputs = (
+                _described(inputs, declared.inputs),
+                _described(outputs, declared.outputs),
+            )
         return Interface(inputs, outputs)
 
     def _operand(self, stage: Stage, variable: Variable, index: int) -> Operand:
@@ -132,6 +137,12 @@ class _Pipeline:
             return output
         source = self._made[output.passes]
         return replace(_knowing(output, source), passes=source.passes)
+
+
+def _described(specs: dict[str, Spec], declared: Sequence[Spec]) -> dict[str, Spec]:
+    """Authors describe the pipeline's features, and seldom those of its stages."""
+    texts = {spec.name: spec.description for spec in declared if spec.description}
+    return {n: replace(s, description=texts.get(n, s.description)) for n, s in specs.items()}
 
 
 def _knowing(spec: Spec, other: Spec) -> Spec:

@@ -1,6 +1,7 @@
 """From the cells of one row to the values that `predict` takes."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -74,6 +75,8 @@ class RowValues:
             return self._missing(spec, record, column)
         if text not in places(spec):
             text = text.strip()
+            composed = unicodedata.normalize("NFC", text)  # a Mac may save an accent on its own
+            text = composed if composed in places(spec) else text
         if is_unknown(spec, text) and column not in self._with_unknown:
             self._with_unknown.add(column)
             words = f"holds {brief(text)}, which the model does not know. Others may too"

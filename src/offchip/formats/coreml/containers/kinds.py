@@ -12,6 +12,10 @@ _REASONS = {
     "customModel": "Its code is part of the app that it was made for, and not in the file.",
     **dict.fromkeys(("textClassifier", "wordTagger", "gazetteer", "wordEmbedding"), _PRIVATE),
     "serializedModel": _PRIVATE,
+    **dict.fromkeys(
+        ("itemSimilarityRecommender", "bayesianProbitRegressor", "classConfidenceThresholding"),
+        "Apple does not publish all of its arithmetic, and offchip does not guess.",
+    ),
 }
 
 
