@@ -1,5 +1,6 @@
 """A sample of Apple's op tests. docs/ops.md has the whole run, and the cause of each failure."""
 
+import importlib.util
 import re
 import subprocess
 import sys
@@ -18,6 +19,11 @@ IMPOSSIBLE = re.compile(
     # Expected values that contradict the op's definition, or that hold only in fp16.
     r"|iOS15\S*TestCropResize::test_builder_to_backend_smoke"
     r"|(TestCropResize|iOS15\S*TestResample|LocalResponseNorm::\w*smoke).*precision='fp32'"
+)
+CLASSIC_SAMPLE = (
+    "test_dict_vectorizer or test_standard_scalar or test_conversion_one_column"
+    " or test_support_vector or test_simple_multiclass and DecisionTree"
+    " or test_pipeline_regression_creation"
 )
 
 
@@ -54,6 +60,23 @@ def test_a_sample_with_legacy_networks(group, options, fewest, tmp_path):
     """docs/legacy.md has the whole runs."""
     pytest.importorskip("torch")
     found = run_suite(tmp_path, "--legacy", group, *options)
+    assert [result for result in found if result.outcome == Outcome.FAILED] == []
+    assert sum(result.outcome == Outcome.PASSED for result in found) > fewest
+
+
+@pytest.mark.parametrize(
+    ("options", "fewest"),
+    [
+        (["-k", CLASSIC_SAMPLE], 9),
+        pytest.param([], 44, marks=pytest.mark.slow),  # three need a NumPy before 2.4
+    ],
+)
+def test_a_sample_with_classic_models(options, fewest, tmp_path):
+    """docs/classic.md has the whole run."""
+    pytest.importorskip("torch")
+    if not importlib.util.find_spec("sklearn"):
+        pytest.skip("needs scikit-learn 1.5.1")
+    found = run_suite(tmp_path, "--legacy", "classic", *options)
     assert [result for result in found if result.outcome == Outcome.FAILED] == []
     assert sum(result.outcome == Outcome.PASSED for result in found) > fewest
 

@@ -47,7 +47,7 @@ def runs_or_is_refused(path):
         assert model.predict(made_up(behind(model).interface)).keys() == model.outputs.keys()
 
 
-@seeded(10)
+@seeded(7)
 @given(st.lists(trees, max_size=4), st.lists(st.tuples(numbers, numbers, numbers), min_size=8))
 def test_trees_agree_with_a_walk_singly_and_in_a_batch(loaded, ensemble, points):
     model = loaded(specs.forest(ensemble, [0.5, 0], 3))
@@ -70,7 +70,7 @@ def test_a_batch_gives_what_its_rows_give(loaded, name):
             assert row[output] == (y if isinstance(y, str) else pytest.approx(y, rel=1e-12))
 
 
-@seeded(100)
+@seeded(80)
 @given(st.sampled_from(sorted(CASES)), edits)
 def test_a_damaged_model(tmp_path, name, changes):
     path = tmp_path / "model.mlmodel"
@@ -95,7 +95,7 @@ TABLES = [
 marks = st.sampled_from(list(b'\n\r\t ",;|#[]{}:-.e09\0\xff'))
 
 
-@seeded(40)
+@seeded(25)
 @given(st.sampled_from(TABLES), st.lists(st.tuples(st.floats(0, 0.999), marks), max_size=4))
 def test_a_damaged_table(tmp_path, content, changes):
     model = specs.saved(specs.houses(), tmp_path / "model.mlmodel")

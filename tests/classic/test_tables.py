@@ -97,6 +97,7 @@ def test_one_vector_is_no_data_set(cli, vector, content):
     "content",
     [
         "id,Awful,great\n1,,3\n2,1,0\n",
+        "text,awful,great\na great plot but an awful end,0,3\nbad,1,0\n",
         '{"great": 3, "unseen": 9}\n{"awful": 1}\n',
         '{"words": {"great": 3}}\n{"words": {"awful": 1, "unseen": 9}}\n',
         'words\n"{""great"": 3}"\n"{""awful"": 1}"\n',
@@ -105,6 +106,14 @@ def test_one_vector_is_no_data_set(cli, vector, content):
 def test_spellings_of_a_dictionary(cli, stored, content):
     found = results(cli, stored(specs.reviews()), content, output="p")
     np.testing.assert_allclose(np.array(found)[:, 1], 1 / (1 + np.exp([-3, 2])))
+
+
+def test_the_first_of_some_strings_is_not_taken_for_a_header(cli, stored):
+    encoder = stored(specs.one_hot("city", ["Oslo", "Rome"]))
+    assert "is named after an input ('city')" in cli.error(
+        "run", encoder, "-i", table("Oslo\nRome")
+    )
+    assert results(cli, encoder, "town\nRome\n", given="rows:town", output="city_hot") == [[0, 1]]
 
 
 def test_other_arguments_hold_for_every_row(cli, houses):

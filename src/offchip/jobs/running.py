@@ -102,9 +102,8 @@ def in_batches(
 def open_stream(model: LoadedModel, routes: dict[str, str] | None) -> Stepper:
     if routes is not None:
         return model.stepper(routes)
-    inputs = model.interface.inputs.values()
-    # An only input must be the sequence, and a classic model has no state.
-    if len(inputs) == 1 or (model.interface.is_tabular and model.rows_at_once > 1):
+    # An only input must be the sequence, and a model that can take rows has no state.
+    if len(model.interface.inputs) == 1 or model.rows_at_once > 1:
         return model.stepper({})
     try:
         return model.stepper()

@@ -11,7 +11,7 @@ from offchip.base.wording import counted, one_line
 from offchip.errors import InputError, brief, listed
 from offchip.jobs.listener import Note
 from offchip.media.records.base import Column, Records
-from offchip.spec import Spec, usual_shape
+from offchip.spec import Spec, is_coded, usual_shape
 
 _PUNCTUATION = re.compile(r"[-\s_.\[\]]+")
 _TRAILING_NUMBER = re.compile(r"_?\d+$")
@@ -50,11 +50,12 @@ def matched(
     required = [spec for spec in inputs.values() if not spec.optional] or list(inputs.values())
     if len(required) == 1 and _is_one_sample(records, required[0], columns):
         return None
-    # A header that names none of several inputs may list them in any order.
-    if choice or len(required) == 1 or not any(records.names.values()):
+    # An unknown header may have several inputs in any order, or be the first of some strings.
+    has_header = any(records.names.values())
+    if choice or not has_header or (len(required) == 1 and not is_coded(required[0])):
         for specs in required, list(inputs.values()):
             if matches := _by_position(records, specs, columns):
-                if len(columns) > 1 and not choice:
+                if not choice and (has_header or len(columns) > 1):
                     names = one_line(listed(spec.name for spec in specs))
                     note(f"gave the columns of {records.label}, in their order, to {names}.")
                 return matches

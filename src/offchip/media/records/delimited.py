@@ -53,6 +53,8 @@ class DelimitedRecords(Records):
         stated = tables.STATED_SEPARATOR.fullmatch(head[0])
         most, header = 0, None
         for separator in stated[1] if stated else f"{tables.SEPARATORS} ":
+            if separator == " " and header:  # a sentence in a cell may have more known words
+                break
             with suppress(InputError):  # quotes may make no sense with another separator
                 for row in self._rows(head, separator):
                     if (known := sum(map(is_known, set(row.cells)))) > most:
@@ -73,8 +75,9 @@ class DelimitedRecords(Records):
 
     def _take_header(self, header: _Row) -> None:
         self._skipped_lines, self._width = header.last_line, len(header.cells)
-        self.names = {column: name.strip() for column, name in enumerate(header.cells)}
-        self.names = {column: name for column, name in self.names.items() if name or not column}
+        names = enumerate(cell.strip() for cell in header.cells)
+        # pandas gives no name to its first column, which tells the rows apart.
+        self.names = {column: name for column, name in names if name or column == 0}
         if header.first_line > 1:
             self.notes.append(f"took line {header.first_line} of {self.label} for its header.")
 
