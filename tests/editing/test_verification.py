@@ -91,6 +91,17 @@ def test_a_source_that_needs_real_inputs_is_written_unverified(convert):
     assert convert(text, samples={"x": np.arange(4.0), "year": [2003]}).verified
 
 
+def test_a_probability_near_zero_on_made_up_inputs_is_no_judge_of_fp16(convert):
+    body = f"""
+        {ROW} high = add(x = x, y = fp32(9));
+        {ROW} silence = sigmoid(x = high);
+        {ROW} y = sub(x = fp32(1), y = silence);
+    """
+    done = convert(program(f"{ROW} x", body), precision="float16")
+    assert (done.path.is_dir(), done.verified) == (True, False)
+    assert "no steady value for 'y'" in done.verification.gaps[0]
+
+
 def test_samples_may_be_a_folder(convert, doubling, tmp_path):
     (folder := tmp_path / "samples").mkdir()
     for size in (1, 2, 3):

@@ -54,6 +54,13 @@ def agreement(name: str, actual: Array, expected: Array, standard: Standard) -> 
     return found
 
 
+def is_lost_beside_one(actual: Array, expected: Array) -> bool:
+    """Whether both may be probabilities that fp16 cannot tell apart when it takes them from 1."""
+    if actual.size != expected.size or not ((expected >= 0) & (expected <= 1)).all():
+        return False
+    return bool((np.abs(actual.ravel() - expected.ravel()) <= np.finfo(np.float16).eps).all())
+
+
 def nudged(x: Array, step: float) -> Array:
     """Each value moved by a share `step` of itself. Masks, counts and pixels stay as they are."""
     if x.dtype.kind != "f" or _is_whole(x):

@@ -8,7 +8,7 @@ import numpy as np
 
 from offchip.base.scratch import discard, scratch
 from offchip.checks.closeness import Difference, difference
-from offchip.editing.agreement import SAME, Standard, agreement, nudged
+from offchip.editing.agreement import SAME, Standard, agreement, is_lost_beside_one, nudged
 from offchip.editing.running import LARGE_BYTES, Runner, running
 from offchip.editing.trials import ENOUGH_MADE_UP, Trial
 from offchip.errors import InputError, OffchipError, UnsupportedError, listed
@@ -204,6 +204,9 @@ class _Comparer:
                 found = agreement(spec.name, a, np.array(spec.labels)[e], self._standard)
             else:
                 found = agreement(spec.name, a, e, self._standard)
+            is_coarse = self._standard.rounds and record.trial.is_made_up and e.dtype.kind == "f"
+            if found and found.fault and is_coarse and is_lost_beside_one(a, e):
+                continue  # as when a detector is given noise, and finds nothing
             if found:
                 self._found.setdefault(position, []).append((record, found))
 
@@ -251,5 +254,5 @@ class _Comparer:
         if unsteady:
             report.gaps.append(
                 f"On these inputs, the source gives no steady value for {listed(unsteady)}: it is"
-                " NaN, or a rounding changes it."
+                " NaN, or a rounding changes it. Give other samples with -i."
             )
