@@ -23,10 +23,11 @@ def test_json_has_the_verification(cli, echo):
 
 
 def test_a_failed_verification_exits_with_one(cli, program):
-    model = program("tensor<fp32, [1]> x", "tensor<fp32, [1]> y = square(x = x);")
-    said = cli(
-        "convert", model, "new.mlpackage", "--precision", "float16", "-i", "x=1000", status=1
-    )
+    one = "tensor<fp32, [1]>"
+    body = f"{one} large = mul(x = x, y = fp32(1000));\n{one} y = square(x = large);"
+    model = program(f"{one} x", body)
+    said = cli("convert", model, "new.mlpackage", "--precision", "float16", status=1)
+    assert "--precision float32" in said.err
     assert "was not written" in said.err
     assert not Path("new.mlpackage").exists()
 

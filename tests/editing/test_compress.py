@@ -8,6 +8,9 @@ from coremltools.converters.mil import Builder as mb
 from packages import ops_of, predict, spec_of
 
 import offchip
+from offchip.checks.measures import Score
+from offchip.editing.compression.bench import Accuracy
+from offchip.editing.compression.goals import Goal
 
 RNG = np.random.default_rng(0)
 LOUD, QUIET = RNG.normal(size=(2, 128, 128)).astype(np.float32)
@@ -77,6 +80,14 @@ def test_a_bound_that_no_scheme_meets_changes_no_weight(compress):
     done = compress(snr=100)
     assert set(done.layers.values()) == {"unchanged"}
     assert any("No weight was compressed" in note for note in done.notes)
+
+
+@pytest.mark.parametrize(
+    ("snrs", "is_safe"),
+    [([20, 21, 22], True), ([19.9, 20, 20], False), ([21, 30, 40], False), ([24, 60, 90], True)],
+)
+def test_samples_that_differ_much_need_a_margin(snrs, is_safe):
+    assert Goal(snr_db=20).is_safely_met(Accuracy(snrs, Score(1, 3), [])) == is_safe
 
 
 def test_decisions_are_kept_for_a_model_that_gives_only_integers(compress, tmp_path):

@@ -36,8 +36,8 @@ _STANDARDS = {
     "rounded": agreement.ROUNDED,
 }
 _FLOAT16_REMEDY = (
-    "fp16 may be too coarse for this model. Convert it with --precision float32, or judge it on"
-    " real inputs with -i."
+    "fp16 may be too coarse for this model. Convert it with --precision float32, or give real"
+    " inputs with -i, so that it can be repaired."
 )
 
 

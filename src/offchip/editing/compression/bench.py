@@ -1,7 +1,7 @@
 """Runs a model on the samples, and measures how far its outputs are from the source's."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from offchip.inputs.validating import checked_feed
 from offchip.jobs.listener import Listener
 from offchip.spec import Array
 
-_WORST_NOISE = 10.0  # for a result that cannot be compared at all
+_WORST_SNR_DB = -10  # also for a result that cannot be compared at all
 _LEAST_PROBABILITY = 1e-12
 
 
@@ -72,50 +72,45 @@ class Bench:
                     raise InputError(
                         f"{trial.name}: {error.statement}", remedy=error.remedy
                     ) from None
+        self._floats = [n for n, y in enumerate(self.samples[0].expected) if y.dtype.kind == "f"]
 
     @property
     def has_floats(self) -> bool:
-        return any(y.dtype.kind == "f" for y in self.samples[0].expected)
+        return bool(self._floats)
 
     def accuracy(
         self, run: Runner, weights: Sequence[Array] = (), samples: Sequence[Sample] = ()
     ) -> Accuracy:
         """On all samples by default. `weights` are the model's last inputs."""
         names = [spec.name for spec in self._judged.values()]
-        differences: list[list[Difference]] = []
+        differences: list[list[Difference]] = []  # by sample, and then by output
         scores: list[list[Score | None]] = []
-        snrs = []
         for sample in samples or self.samples:
-            pairs = list(zip(self._tried(run, sample, weights), sample.expected, strict=True))
-            found = [
-                difference(n, a, e, Tolerance()) for n, (a, e) in zip(names, pairs, strict=True)
-            ]
-            differences.append(found)
-            scores.append([choices_alike(a, e) for a, e in pairs])
-            floats = [
-                _snr_db(each) for each, (_, e) in zip(found, pairs, strict=True) if _is_float(e)
-            ]
-            snrs += [min(floats)] if floats else []
+            actual = self._tried(run, sample, weights)
+            differences.append(list(map(_difference, actual, sample.expected, names)))
+            scores.append(list(map(choices_alike, actual, sample.expected)))
+
+        snrs = [min(_snr_db(each[n]) for n in self._floats) for each in differences if self._floats]
         by_output = filter(None, map(pooled, zip(*scores, strict=True)))
         agreement = min(by_output, key=lambda score: score.value, default=Score(1.0, 0))
         worst = [min(each, key=_snr_db) for each in zip(*differences, strict=True)]
         return Accuracy(snrs, agreement, worst)
 
-    def changes(
+    def noise_meter(
         self, run: Runner, weights: Sequence[Array], samples: Sequence[Sample]
-    ) -> Callable[[Iterable[Array]], float]:
+    ) -> Callable[[Sequence[Array]], float]:
         """A function from other weights to the noise that they add, as a share of the signal."""
-        before = [list(map(_steadied, self._tried(run, each, weights))) for each in samples]
 
-        def noise(changed: Iterable[Array]) -> float:
-            changed, total = list(changed), 0.0
-            for sample, olds in zip(samples, before, strict=True):
-                news = map(_steadied, self._tried(run, sample, changed))
-                for new, old in zip(news, olds, strict=True):
-                    if _is_float(old):
-                        snr_db = _snr_db(difference("", new, old, Tolerance()))
-                        total += 10 ** min(-snr_db / 10, math.log10(_WORST_NOISE))
-            return total / len(samples)
+        def floats(weights: Sequence[Array]) -> Iterator[Array]:
+            for sample in samples:
+                results = self._tried(run, sample, weights)
+                yield from (_steadied(results[n]) for n in self._floats)
+
+        before = list(floats(weights))
+
+        def noise(changed: Sequence[Array]) -> float:
+            snrs = map(_snr_db, map(_difference, floats(changed), before))
+            return sum(10 ** (-max(snr, _WORST_SNR_DB) / 10) for snr in snrs) / len(samples)
 
         return noise
 
@@ -132,15 +127,15 @@ class Bench:
 
     def _require_numbers(self, sample: Sample) -> None:
         for spec, y in zip(self._judged.values(), sample.expected, strict=True):
-            if _is_float(y) and np.isnan(y).any():
+            if y.dtype.kind == "f" and np.isnan(y).any():
                 raise InputError(
                     f"the source gives NaN for {spec.name!r}, so nothing can be measured.",
                     remedy="`offchip check` finds the cause.",
                 )
 
 
-def _is_float(y: Array) -> bool:
-    return y.dtype.kind == "f"
+def _difference(actual: Array, expected: Array, name: str = "") -> Difference:
+    return difference(name, actual, expected, Tolerance())
 
 
 def _snr_db(found: Difference) -> float:
@@ -151,9 +146,8 @@ def _snr_db(found: Difference) -> float:
 
 def _steadied(y: Array) -> Array:
     """Probabilities become logits. As they are, a sure sample would hide all noise."""
-    if not (_is_float(y) and y.ndim and y.shape[-1] > 1 and y.size and y.min() >= 0):
-        return y
-    if not np.allclose(y.sum(axis=-1), 1, atol=1e-3):
+    is_shares = y.ndim and y.size and y.min() >= 0 and np.allclose(y.sum(axis=-1), 1, atol=1e-3)
+    if not is_shares or y.shape[-1] == 1:
         return y
     logits = np.log(np.maximum(y, _LEAST_PROBABILITY))
     return np.asarray(logits - logits.mean(axis=-1, keepdims=True))

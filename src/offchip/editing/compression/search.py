@@ -66,7 +66,7 @@ class Search:
         self._options: list[list[Option]] = []
         self._decoded = [(0, layer.dense.values) for layer in layers]  # the latest of each
         self._few = _spread(bench.samples, _probe_count(layers))
-        self._noise_of = bench.changes(run, self._originals(), self._few)
+        self._noise_of = bench.noise_meter(run, self._originals(), self._few)
         self.unused: list[Layer] = []  # by the samples
 
     def tried(self, schemes: Sequence[Scheme], goal: Goal) -> list[Tried]:
