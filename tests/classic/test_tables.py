@@ -108,6 +108,12 @@ def test_spellings_of_a_dictionary(cli, stored, content):
     np.testing.assert_allclose(np.array(found)[:, 1], 1 / (1 + np.exp([-3, 2])))
 
 
+def test_the_columns_that_are_taken_for_keys_are_named_and_can_be_chosen(cli, stored):
+    model, content = stored(specs.reviews()), "great,awful\n1,5\n"
+    assert "took 'great', 'awful' in rows for keys" in cli("run", model, "-i", table(content)).err
+    assert results(cli, model, content, given="rows:great", output="label") == ["good"]
+
+
 def test_the_first_of_some_strings_is_not_taken_for_a_header(cli, stored):
     encoder = stored(specs.one_hot("city", ["Oslo", "Rome"]))
     assert "is named after an input ('city')" in cli.error(

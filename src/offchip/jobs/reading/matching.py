@@ -48,6 +48,8 @@ def matched(
         return matches
     columns = _chosen(records, choice) if choice else list(records.names)
     required = [spec for spec in inputs.values() if not spec.optional] or list(inputs.values())
+    if choice and len(required) == 1 and (match := _chosen_keys(records, required[0], columns)):
+        return [match]
     if len(required) == 1 and _is_one_sample(records, required[0], columns):
         return None
     # An unknown header may have several inputs in any order, or be the first of some strings.
@@ -87,6 +89,12 @@ def _keys_in(header: "_Header", spec: Spec) -> Match | None:
     keys = {str(key): key for key in spec.labels}
     found = header.find(keys)
     return Match(spec, list(found.values()), True, [keys[key] for key in found]) if found else None
+
+
+def _chosen_keys(records: Records, spec: Spec, columns: Sequence[Column]) -> Match | None:
+    header = _Header(records)
+    header.taken = records.names.keys() - columns
+    return _keys_in(header, spec) if spec.kind == "dictionary" else None
 
 
 def _elements_in(header: "_Header", spec: Spec) -> Match | None:

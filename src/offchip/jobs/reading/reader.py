@@ -65,8 +65,8 @@ class InputReader:
         names = ", ".join(f"{spec.name!r} {show_shape(spec.shape)}" for spec in missing)
         first = missing[0].name
         remedy = f"Add -i {first}=FILE, or -i {first}=0 to fill it with a number."
-        if missing[0].kind != "tensor":
-            remedy = f"Add -i {first}=FILE, or -i {first}=VALUE."
+        if missing[0].tabular:
+            remedy = f"Add -i {first}=VALUE, or a table with a row for each sample: -i FILE.csv."
         output_shapes = {spec.shape for spec in self._interface.outputs.values()}
         may_be_state = all(s.shape in output_shapes and not s.tabular for s in missing)
         if supplied and not self._streamed and may_be_state:

@@ -46,7 +46,10 @@ class Rows:
             note(message)
         if unused := listed(filter(None, map(records.names.get, self._others))):
             note(f"the model does not use {one_line(unused)} in {self.label}.")
-        if any(match.keys for match in matches):  # each row may have words that no other has
+        for spec, _, _, keys in (match for match in matches if match.keys):
+            if not records.is_single:  # a column such as "id" may happen to be a known word
+                note(f"took {one_line(listed(keys))} in {self.label} for keys of {spec.name!r}.")
+            # Each row may have words that no other has.
             self._others = [column for column in self._others if column not in records.partial]
         self.other_columns = [records.names[column] for column in self._others]
 
