@@ -232,6 +232,8 @@ def test_other_commands_take_a_table(cli, houses):
     assert cli.json("compare", houses, "out.onnx", "-i", "rows")["passed"]
     for command in ["check"], ["bench", "--runs", "1"]:
         assert "only the first of 2 rows" in cli(*command, houses, "-i", "rows").err
+    assert cli.json("record", houses, "-i", "rows")["samples"] == ["row0001", "row0002"]
+    assert cli("run", houses, "-i", "recording/inputs/row0002.npz").out == "y: 2710.0\n"
     Path("folder").mkdir()
     table(HOUSES, "folder/a.csv")
     cli("run", houses, "-i", "folder", "-o", "results")

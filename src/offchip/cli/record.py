@@ -65,15 +65,15 @@ def _samples(
     reader = InputReader(interface, shapes)
 
     def read(own: Sequence[str], note: Note) -> Feed:
-        feed = reader(own, note)
-        assert isinstance(feed, dict)  # as nothing is streamed
-        return feed
+        return reader.fit_once(reader.read(own, note), note)
 
     if data := data_set(arguments):
         for index, name in enumerate(data.samples):
             yield name, read(data.arguments(name), say_nothing if index else console.note)
     elif arguments:
-        yield _ONLY_SAMPLE, read(arguments, console.note)
+        feeds = reader.first_rows(arguments, console.note)
+        for number, feed in enumerate(feeds, 1):
+            yield f"row{number:04}" if len(feeds) > 1 else _ONLY_SAMPLE, feed
     else:
         console.note("no inputs were given with -i, so they are made up.")
         yield _ONLY_SAMPLE, made_up(interface, shapes)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,14 +16,13 @@ from offchip.inputs.validating import checked_feed
 from offchip.jobs.datasets.folders import data_set
 from offchip.jobs.listener import Note, say_nothing
 from offchip.jobs.reading.reader import InputReader
-from offchip.jobs.reading.rows import table_among
 from offchip.jobs.reading.steps import Feed
 from offchip.spec import Interface, Spec, show_shape, usual_shape
 
 ENOUGH_MADE_UP = 4
 # Tried in turn for each flexible axis. A model may need a multiple of some size, or a large one.
 _SIZES = (7, 32, 64, 224)
-_MOST_IN_A_BATCH, _MOST_ROWS = 2, 1000
+_MOST_IN_A_BATCH = 2
 _MOST_ELEMENTS = 2**22  # of the inputs, at any shape but the usual one
 
 
@@ -58,25 +56,11 @@ def sample_trials(samples: Any, interface: Interface, note: Note) -> list[Trial]
 
     if (data := data_set(arguments)) is None:
         if interface.is_tabular:
-            return _row_trials(reader, arguments, note)
+            return sample_trials(reader.first_rows(arguments, note), interface, note)
         return [Trial("the sample", partial(read, arguments.copy), is_made_up=False)]
     return [
         Trial(f"sample {name}", partial(read, partial(data.arguments, name)), is_made_up=False)
         for name in data.samples
-    ]
-
-
-def _row_trials(reader: InputReader, arguments: Sequence[str], note: Note) -> list[Trial]:
-    """One for each of the first rows of a table."""
-    given = reader.read(arguments, note)
-    table = table_among(given)
-    constants = reader.fit_beside(table, given, note)
-    if table and len(table) > _MOST_ROWS:
-        note(f"used only the first {_MOST_ROWS:,} rows of {table.label}.")
-    feeds = islice(table.feeds(), _MOST_ROWS) if table else [{}]
-    return [
-        Trial(f"sample {number}", partial(list, [constants | feed]), is_made_up=False)
-        for number, feed in enumerate(feeds, 1)
     ]
 
 

@@ -1,6 +1,7 @@
 """From `-i` arguments to what a model is fed, for each command that runs one."""
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 from offchip.errors import InputError
 from offchip.inputs.made_up import Shapes
@@ -13,6 +14,7 @@ from offchip.jobs.reading.steps import Feed, Steps
 from offchip.spec import Interface, show_shape
 
 Read = Callable[[Sequence[str], Note], Feed | Steps]
+_MOST_ROWS = 1000
 
 
 class InputReader:
@@ -47,6 +49,17 @@ class InputReader:
             return self.fit_once(given, note)
         items = with_first_rows(given, note)
         return fit_steps(items, self._interface, self._shapes, note, self._carried, self._overlap)
+
+    def first_rows(self, arguments: Sequence[str], note: Note) -> list[Feed]:
+        """A feed for each of a table's first rows, for work that is too slow for all of them."""
+        given = self.read(arguments, note)
+        table = table_among(given)
+        constants = self.fit_beside(table, given, note)
+        if table is None:
+            return [constants]
+        if len(table) > _MOST_ROWS:
+            note(f"used only the first {_MOST_ROWS:,} rows of {table.label}.")
+        return [constants | feed for feed in islice(table.feeds(), _MOST_ROWS)]
 
     def fit_once(self, given: Given, note: Note) -> Feed:
         """For a single call, which takes the first row of a table."""
