@@ -130,7 +130,18 @@ def test_a_classifier_of_pictures(fix):
     assert (done.changes, done.verified) == ([], True)
 
 
-def test_made_up_inputs_that_suit_a_sound_model_badly(fix, corpus):
+def test_a_detector_of_speech_is_unchanged(fix, corpus):
     done = fix(corpus / "silero-recorded/silero-256ms-v6.2.1.mlmodelc")
+    assert (done.changes, done.verified) == ([], True)
+
+
+def test_made_up_inputs_that_suit_a_model_badly_leave_it_unverified(fix, text):
+    source = text(
+        "tensor<fp16, [64]> x",
+        "tensor<fp16, [64]> raised = add(x = x, y = fp16(200))",
+        "tensor<fp16, [64]> y = sub(x = raised, y = fp16(200))",
+    )
+    done = fix(source)
     assert (done.changes, done.verified, done.path.exists()) == ([], False, True)
     assert "Give samples" in done.verification.gaps[0]
+    assert fix(source, x=np.linspace(50, 100, 64, dtype=np.float16)).verified

@@ -190,3 +190,20 @@ def test_a_scatter_becomes_a_mask(unblock, package, name):
     (y,) = predict(done.path, inputs).values()
     write(**inputs)
     np.testing.assert_allclose(y, inputs["data"], atol=2e-3)
+
+
+def test_a_cache_of_five_axes_is_written_through_a_mask(unblock, package):
+    def step(cache, new, places):
+        keys, values = (mb.squeeze(x=x, axes=[0]) for x in mb.split(x=cache, num_splits=2, axis=0))
+        indices = mb.tile(x=mb.reshape(x=places, shape=[1, 2, 1, 1]), reps=[1, 1, 3, 4])
+        keys = mb.scatter_along_axis(data=keys, indices=indices, updates=new, axis=1, mode="update")
+        both = mb.stack(values=[keys, values], axis=0)
+        return mb.stack(values=[mb.reduce_sum(x=both, axes=[0])] * 2, axis=4)
+
+    inputs = {"cache": normal(2, 1, 8, 3, 4), "new": normal(1, 2, 3, 4), "places": np.int32([7, 0])}
+    specs = (2, 1, 8, 3, 4), (1, 2, 3, 4), mb.TensorSpec((2,), types.int32)
+    done = unblock(package(step, *specs), **inputs)
+    assert codes(done) == ["axes", "scatter"]
+    cache = inputs["cache"].copy()
+    cache[0][:, [7, 0]] = inputs["new"]
+    assert accuracy(done.path, np.stack([cache.sum(0)] * 2, 4), **inputs) > 60

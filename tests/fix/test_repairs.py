@@ -151,10 +151,10 @@ def test_rescaling_reaches_float32_edges(package, fix):
     assert accuracy(done.path, np.maximum(x, 0) @ UP.T, x=x) > 60
 
 
-def test_an_output_that_does_not_fit_is_widened(text, fix):
-    x = normal(2, 4, scale=512)
-    done = fix(text(f"{ROW} x", f"{ROW} y = mul(x = x, y = x)"), x=x)
-    assert "output-type" in codes(done)
+def test_an_output_without_headroom_is_widened(text, fix):
+    x = np.float32([[300, -200, 10, 1]] * 2)
+    done = fix(text(f"{ROW} x", f"{ROW} y = mul(x = x, y = x)"), x=x / 2)
+    assert codes(done) == ["output-type", "rescaling"]
     assert offchip.load(done.path, cache=False).outputs["y"].dtype == np.float32
     assert accuracy(done.path, x * x, x=x) > 60
 

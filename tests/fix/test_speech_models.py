@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from packages import predict
-from repairs import decibels
+from repairs import accuracy, decibels
 
 import offchip
 
@@ -17,8 +17,8 @@ def test_supertonic_at_fixed_shapes(fix, reference, reference_bundle):
     for chip, share in done.after.neural_engine.items():
         assert done.before.neural_engine[chip].ops["eligible"] == 0
         assert share.ops["eligible"] >= 0.9 * sum(share.ops.values())
-    (old,), (new,) = (predict(path, inputs, "float32").values() for path in (source, done.path))
-    assert decibels(old, new) > 50
+    (expected,) = predict(source, inputs, "float32").values()
+    assert accuracy(done.path, expected, **inputs) > 50
 
 
 def test_mimi_streams_in_fp16(fix, shared, reference, reference_bundle):

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from offchip.base.files import StrPath
 from offchip.checks.closeness import Difference, Tolerance
 from offchip.checks.eligibility import Share
-from offchip.editing.agreement import REWRITTEN, ROUNDED, Standard
+from offchip.editing.agreement import REWRITTEN, ROUNDED
 from offchip.editing.feeds import takes_any
 from offchip.editing.repairing import Workshop, has_network
 from offchip.editing.saving import PACKAGE, Judging, Verification, checked_destination, save_package
@@ -128,28 +128,18 @@ def fixed(
     model, reference = workshop.repaired(original, samples)
     made = finished(Converted(model, {}), Wishes())
     notes = [*workshop.notes, *made.notes]
-    old, new = CoreMLSource(original), CoreMLSource(made.model)
-
     if samples is not None and not any(takes_any(i, samples) for i in model.interfaces.values()):
         notes.append("No sample has one of the new shapes, so made-up inputs verify the result.")
         samples = None
-    names = sorted(model.interfaces, key=lambda name: name != model.default_function)
-    references: dict[str | None, Source] = {name: CoreMLSource(reference, name) for name in names}
-    is_rounded = any("float16" in CoreMLSource(model, name).element_types() for name in names)
-    judging = Judging(references, listener, ROUNDED if is_rounded else REWRITTEN, samples)
-    outputs_before = None
-    if workshop.changes or samples is None:
-        listener.stage("Measuring the original")
-        outputs_before = _outputs(old, new, judging)
-        if is_rounded and samples is None:
-            judging = replace(judging, standard=_no_worse_than(outputs_before))
-    verification = save_package(made.model, path, judging)
-    if is_rounded and judging.standard is not ROUNDED and not verification.faults:
-        verification.functions[0].gaps.append(_ONLY_NO_WORSE)
 
+    old, new = CoreMLSource(original), CoreMLSource(made.model)
+    judging = _judging(model, reference, samples, listener)
+    is_known = samples is not None and not workshop.changes  # the result's figures are its own
+    old_outputs = [] if is_known else _outputs(old, new, judging)
+    verification = _saved(made.model, path, judging, old_outputs)
     size, _, doubts = (0, None, []) if verification.faults else facts_of(path)
     outputs = verification.functions[0].outputs if verification.functions else []
-    before = Standing(_size(found, old), outputs_before or outputs, shares(old))
+    before = Standing(_size(found, old), outputs if is_known else old_outputs, shares(old))
     after = Standing(size, outputs, shares(new))
     notes = [*dict.fromkeys(notes), *doubts]
     return Repair(path, workshop.changes, before, after, notes, verification)
@@ -172,8 +162,18 @@ def _opened(path: Path, wishes: Wishes, notes: list[str]) -> CoreMLModel:
     return model
 
 
+def _judging(
+    model: CoreMLModel, reference: CoreMLModel, samples: Any, listener: Listener
+) -> Judging:
+    names = sorted(model.interfaces, key=lambda name: name != model.default_function)
+    references: dict[str | None, Source] = {name: CoreMLSource(reference, name) for name in names}
+    is_rounded = any("float16" in CoreMLSource(model, name).element_types() for name in names)
+    return Judging(references, listener, ROUNDED if is_rounded else REWRITTEN, samples)
+
+
 def _outputs(old: CoreMLSource, new: CoreMLSource, judging: Judging) -> list[Difference]:
     """The original's, on the inputs that the result is verified on."""
+    judging.listener.stage("Measuring the original")
     if judging.samples is not None and takes_any(new.interface, judging.samples):
         trials = sample_trials(judging.samples, new.interface, say_nothing)
     else:
@@ -182,12 +182,19 @@ def _outputs(old: CoreMLSource, new: CoreMLSource, judging: Judging) -> list[Dif
     return compare(pair, trials, replace(judging.standard, precision="declared"), Keeper()).outputs
 
 
-def _no_worse_than(original: list[Difference]) -> Standard:
-    """Made-up inputs may suit a sound model badly, as noise does a detector of speech."""
-    figures = [y.snr_db for y in original if y.fault and y.snr_db is not None and not y.non_finite]
-    if not figures or min(figures) < 2 * _MARGIN_DB:  # which is no matter of rounding
-        return ROUNDED
-    return replace(ROUNDED, tolerance=Tolerance(math.floor(min(figures)) - _MARGIN_DB))
+def _saved(
+    model: CoreMLModel, path: Path, judging: Judging, old_outputs: list[Difference]
+) -> Verification:
+    """Made-up inputs may suit a sound model badly, as when they are far smaller than real ones."""
+    coarse = [y.snr_db for y in old_outputs if y.fault and y.snr_db and not y.non_finite]
+    is_rounding = bool(coarse) and min(coarse) >= 2 * _MARGIN_DB
+    if not (is_rounding and judging.samples is None and judging.standard.rounds):
+        return save_package(model, path, judging)
+    no_worse = replace(ROUNDED, tolerance=Tolerance(math.floor(min(coarse)) - _MARGIN_DB))
+    verification = save_package(model, path, replace(judging, standard=no_worse))
+    if not verification.faults:
+        verification.functions[0].gaps.append(_ONLY_NO_WORSE)
+    return verification
 
 
 def _size(path: Path, source: CoreMLSource) -> int:

@@ -151,7 +151,7 @@ class MilBuilder:
         operands |= self._defaults(kind, operands)
         stated = None if isinstance(results, int) else list(results)
         count = results if isinstance(results, int) else len(results)
-        names = names or [self._fresh(self.stem or kind) for _ in range(count)]
+        names = names or [self.fresh(self.stem or kind) for _ in range(count)]
         types = stated or [TensorType(_float_type(operands), None)] * count
         operation = Operation(
             kind,
@@ -178,7 +178,7 @@ class MilBuilder:
     def block(self, inputs: Sequence[TensorType] = ()) -> Iterator[Body]:
         """Within it, ops go to a new block, for `cond` or `while_loop`."""
         outer = self._body
-        self._body = Body([self.opaque(self._fresh("carried"), kind) for kind in inputs])
+        self._body = Body([self.opaque(self.fresh("carried"), kind) for kind in inputs])
         try:
             yield self._body
         finally:
@@ -255,7 +255,7 @@ class MilBuilder:
             found[role] = [self.const(value, dtype)]
         return found
 
-    def _fresh(self, stem: str) -> str:
+    def fresh(self, stem: str) -> str:
         name = stem = re.sub(r"^(?![A-Za-z])", "v_", re.sub(r"[^A-Za-z0-9_]", "_", stem))
         while name in self._counts:
             self._counts[stem] += 1

@@ -17,7 +17,7 @@ _INDEXED = {
     **dict.fromkeys(("gather", "gather_along_axis", "gather_nd"), "x"),
     **dict.fromkeys(("scatter", "scatter_along_axis", "scatter_nd"), "data"),
 }
-_NO_NEGATIVE_INDICES = 17  # the opset from which they no longer count from the end
+NO_NEGATIVE_INDICES = 17  # the opset from which they no longer count from the end
 
 
 class Tracer:
@@ -79,7 +79,7 @@ class Tracer:
         else:
             return
         beyond = g.Or(g.Less(indices, -size), g.GreaterOrEqual(indices, size))
-        strict = scope.opset >= _NO_NEGATIVE_INDICES
+        strict = scope.opset >= NO_NEGATIVE_INDICES
         stray = g.Or(beyond, g.Less(indices, 0)) if strict else beyond
         probe = self._probes.add(g.Where(stray, indices, 0))
         sizes = None if size.known is None else tuple(size.known.ravel().tolist())

@@ -29,19 +29,19 @@ MOVES |= {"gather_along_axis", "gather_nd", "pad", "reshape", "reshape_like", "r
 MOVES |= {"slice_by_index", "slice_by_size", "split", "squeeze", "stack", "tile", "transpose"}
 MOVES |= {"band_part", "scatter", "scatter_along_axis", "scatter_nd", "slice_update"}
 COMPARES = {"equal", "not_equal", "greater", "greater_equal", "less", "less_equal"}
-_BOUNDS = {"clip", "maximum", "minimum", "threshold"}
+BOUNDS = {"clip", "maximum", "minimum", "threshold"}
 _ROUNDS = {"ceil", "floor", "floor_div", "mod", "round"}
 _SUMS_AND_PRODUCTS = {"add", "sub", "mul", "real_div"}
 
 # A mask is a huge constant that only has to outweigh the scores at one of these.
 ENDS_A_MASK = {"softmax", "scaled_dot_product_attention", "reduce_log_sum_exp", "exp", "sigmoid"}
 ENDS_A_MASK |= {"max_pool", "reduce_max", "reduce_min", "reduce_argmax", "reduce_argmin", "shape"}
-CARRIES_A_MASK = MOVES | _BOUNDS | _SUMS_AND_PRODUCTS
+CARRIES_A_MASK = MOVES | BOUNDS | _SUMS_AND_PRODUCTS
 _GIVES_SMALL_VALUES = {"softmax", "sigmoid", "tanh", "sin", "cos", "log", "erf", "sign", "rsqrt"}
 _GIVES_SMALL_VALUES |= {"batch_norm", "instance_norm", "layer_norm", "l2_norm", "inverse"}
 _MULTIPLIES = {"mul", "real_div", "matmul", "einsum", "quantize", "dequantize"}
 
-_WORKS_ON_COUNTS = MOVES | _BOUNDS | _ROUNDS | _SUMS_AND_PRODUCTS | {"abs", "exp", "log", "pow"}
+_WORKS_ON_COUNTS = MOVES | BOUNDS | _ROUNDS | _SUMS_AND_PRODUCTS | {"abs", "exp", "log", "pow"}
 _WORKS_ON_COUNTS |= {"sqrt", "inverse", "matmul", "einsum", "cumsum", "range_1d", "reduce_prod"}
 _WORKS_ON_COUNTS |= {"reduce_sum", "reduce_max", "reduce_min", "resize_bilinear"}
 _WORKS_ON_COUNTS |= {"resize_nearest_neighbor", "upsample_bilinear", "upsample_nearest_neighbor"}
@@ -172,7 +172,7 @@ class _Planner:
 
     def _is_no_limit(self, site: Site, role: str, value: Literal) -> bool:
         """Whether a huge bound lies on the far side of every value, as in `clip(x, 0, 1e38)`."""
-        if site.kind not in _BOUNDS:
+        if site.kind not in BOUNDS:
             return False
         values, is_upper = self._weights.values(value), site.kind == "minimum" or role == "beta"
         return bool(values.min() >= -LARGEST if is_upper else values.max() <= LARGEST)
@@ -181,7 +181,7 @@ class _Planner:
         """Whether the op's huge constant ends, on every path, where any large one would do."""
         if first.kind in ("equal", "not_equal"):  # it may be looking for the mask
             return first in self._masked
-        if first.kind in _BOUNDS | COMPARES:
+        if first.kind in BOUNDS | COMPARES:
             return False
         reached = self._reached(first, lambda site: site.kind in CARRIES_A_MASK)
         if not all(map(self._suits_a_mask, reached)):

@@ -7,12 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from offchip.formats.coreml.checks.sites import Site, Tensor, is_constant, sites
-from offchip.formats.coreml.mil.editing import (
-    Names,
-    variables,
-    with_operations,
-    without_unused,
-)
+from offchip.formats.coreml.mil.editing import variables, with_operations, without_unused
 from offchip.formats.coreml.mil.program import Operand, Operation, TensorType, Variable
 from offchip.formats.coreml.mil.walk import operations
 from offchip.formats.coreml.mil_builder import Body, MilBuilder, Var
@@ -53,7 +48,6 @@ class Editor:
         self.sites = [site for site in every if not is_constant(site.operation)]
         self.mb = MilBuilder(source.function.opset)
         self.mb.reserve(*(x.name for x in variables(body)))
-        self._names = Names(body)
         self._by_operation = {site.operation: site for site in every}
         self._replacements: dict[Operation, list[Operation]] = {}
         self._body = Body([])
@@ -119,7 +113,7 @@ class Editor:
         for role, given in operands.items():
             group = given if isinstance(given, list) else [given]
             arguments[role] = tuple(x.name for x in group)
-        outputs = [Variable(self._fresh(y.name), y.type) for y in site.results]
+        outputs = [Variable(self.mb.fresh(f"{y.name}_edited"), y.type) for y in site.results]
         self._body.operations.append(Operation(site.kind, tuple(outputs), arguments))
         return [self.var(Tensor(y.name, y.type, None)) for y in outputs]
 
@@ -142,9 +136,6 @@ class Editor:
 
     def _replaced(self, op: Operation) -> list[Operation]:
         return self._replacements.get(op, [op])
-
-    def _fresh(self, name: str) -> str:
-        return self._names.fresh(f"{name}_edited")
 
     def _rename(self, new: Var, old: Tensor) -> None:
         """Later ops read a result by its old name, and in its old type."""

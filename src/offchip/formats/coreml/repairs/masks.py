@@ -15,7 +15,13 @@ from offchip.formats.coreml.checks.mixed_precision import Restored
 from offchip.formats.coreml.checks.sites import Site, Tensor, sites
 from offchip.formats.coreml.mil.editing import literal
 from offchip.formats.coreml.mil.program import Literal, Operation
-from offchip.formats.coreml.passes.narrowing import CARRIES_A_MASK, COMPARES, ENDS_A_MASK, MASK
+from offchip.formats.coreml.passes.narrowing import (
+    BOUNDS,
+    CARRIES_A_MASK,
+    COMPARES,
+    ENDS_A_MASK,
+    MASK,
+)
 from offchip.formats.coreml.passes.retyping import FLOATS, Plan, retyped
 from offchip.formats.coreml.repairs.editor import Change, Editor
 from offchip.formats.coreml.source import CoreMLSource
@@ -24,7 +30,6 @@ from offchip.spec import Array
 _MEANT = 1e30  # stands for an infinite mask in float32, where two of them still have a sum
 _OVERFLOWS = LARGEST["fp16"] / 2
 _SEARCHES = {"equal", "not_equal"}
-_BOUNDS = {"clip", "maximum", "minimum", "threshold"}
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ def masked_tensors(source: CoreMLSource) -> set[str]:
 
 def _huge_constants(editor: Editor) -> Iterator[_Huge]:
     for site in editor.sites:
-        if site.kind not in (CARRIES_A_MASK | ENDS_A_MASK) - _BOUNDS:
+        if site.kind not in (CARRIES_A_MASK | ENDS_A_MASK) - BOUNDS:
             continue
         for x in site.operands:
             values = editor.values(x) if x.dtype in FLOATS else None

@@ -62,25 +62,20 @@ class Repairer:
 
         reference = _as_meant(source)
         judge = Judge(reference, self.feeds, self.compare)
-        masked, meant = finite_masks(source, changes, every=False)
-        if self.feeds:
-            self.stage("Trying the model on the samples")
-        if not judge.passes(masked):
-            masked, more = finite_masks(masked, changes, every=True)
-            meant = {**meant, **more}
-        if not (self.for_neural_engine and (wide := _in_float32(masked))):
-            return self._in_range(masked, judge, ranges, meant), reference
-        if not self.feeds:
+        source, meant = self._with_finite_masks(source, judge)
+        wide = _in_float32(source) if self.for_neural_engine else []
+        if wide and self.feeds:
+            source = self._narrowed(source, judge, meant)
+            left = set(_in_float32(source))
+            narrowed = [name for name in wide if name not in left]
+            tell(changes, "float16", "Ops that were in float32 compute in fp16.", narrowed)
+            return source, reference
+        if wide:
             self.notes.append(
-                f"{counted(len(wide), 'op')} in float32 stayed so. Give samples with -i, to show"
+                f"Float32 is left in {counted(len(wide), 'op')}. Give samples with -i, to show"
                 " where fp16 will do."
             )
-            return self._in_range(masked, judge, ranges, meant), reference
-        narrow = self._narrowed(masked, judge, meant)
-        left = set(_in_float32(narrow))
-        narrowed = [name for name in wide if name not in left]
-        tell(changes, "float16", "Ops that were in float32 compute in fp16.", narrowed)
-        return narrow, reference
+        return self._in_range(source, judge, ranges, meant), reference
 
     def in_float16(self, source: CoreMLSource) -> CoreMLSource:
         """A float32 function in fp16, as far as the feeds allow."""
@@ -94,6 +89,17 @@ class Repairer:
         ]
         tell(self.changes, "argument", "Arguments that were left out are written out.", ops)
         return source.with_function(function)
+
+    def _with_finite_masks(
+        self, source: CoreMLSource, judge: Judge
+    ) -> tuple[CoreMLSource, Restored]:
+        source, meant = finite_masks(source, self.changes, every=False)
+        if self.feeds:
+            self.stage("Trying the model on the samples")
+        if judge.passes(source):
+            return source, meant
+        source, more = finite_masks(source, self.changes, every=True)
+        return source, {**meant, **more}
 
     def _measured(self, source: CoreMLSource) -> Ranges:
         if self.feeds:
@@ -112,12 +118,19 @@ class Repairer:
     def _in_range(
         self, source: CoreMLSource, judge: Judge, ranges: Ranges, meant: Restored
     ) -> CoreMLSource:
-        changes, is_wrong = self.changes, not judge.passes(source)
+        is_wrong = not judge.passes(source)
         self.stage("Rewriting what overflows")
-        source = exponentials.safe_exponentials(source, changes, ranges)
+        new = self._rewritten(source, ranges, is_wrong=is_wrong)
+        is_sound = new is source and not (is_wrong or _lacking_headroom(source, ranges))
+        return new if is_sound or not self.feeds else self._with_float32(new, judge, meant)
+
+    def _rewritten(self, source: CoreMLSource, ranges: Ranges, *, is_wrong: bool) -> CoreMLSource:
+        """A tiny square counts only if the model is wrong, as a row of padding has them too."""
         if not self.keeps_interface:
-            source = wide_outputs(source, changes, ranges)
-        editor = Editor(source, changes)
+            widened = wide_outputs(source, self.changes, ranges)
+            if widened is not source:  # its fp16 result has a new name
+                source, ranges = widened, self._measured(widened)
+        editor = Editor(exponentials.safe_exponentials(source, self.changes, ranges), self.changes)
         found = list(roots(editor))
         rescale(editor, ranges, found)
         for root in found:
@@ -126,11 +139,7 @@ class Repairer:
                 rewrite_root(editor, root)
         if self.for_neural_engine:
             _guard_norms(editor, ranges)
-        source = editor.finished()
-        is_sound = source is editor.source and not _lacking_headroom(source, ranges)
-        if not self.feeds or (is_sound and judge.passes(source)):
-            return source
-        return self._with_float32(source, judge, meant)
+        return editor.finished()
 
     def _with_float32(self, source: CoreMLSource, judge: Judge, meant: Restored) -> CoreMLSource:
         def tried(count: int) -> None:

@@ -11,9 +11,9 @@ from offchip.formats.coreml.passes.narrowing import LEAST_EPSILON
 from offchip.formats.coreml.passes.retyping import FLOATS
 from offchip.formats.coreml.repairs.editor import Change, Editor
 from offchip.formats.coreml.repairs.ranges import Ranges
+from offchip.formats.coreml.repairs.roots import NORMS
 from offchip.formats.coreml.source import CoreMLSource
 
-_NORMS = {"batch_norm", "instance_norm", "l2_norm", "layer_norm"}
 _INVERSES_DEFAULT = 1e-4
 _LEAST_DIVISORS = {"fp16": 2.0**-15, "fp32": 1e-30}  # one over each is still finite
 _UNMOVED = 0.2  # from here up, 1e-4 moves a value by less than a rounding to fp16 does
@@ -77,8 +77,11 @@ def steady_truncations(source: CoreMLSource, changes: list[Change]) -> CoreMLSou
 
 def _guard(editor: Editor, site: Site) -> str | None:
     """The argument that keeps a divisor from zero, if the op has one."""
-    if site.kind in _NORMS:
+    if site.kind in NORMS:
         return "epsilon"
+    if site.kind == "batch_norm":  # which coremltools also uses for a plain scale and shift
+        variance = editor.values(site.argument("variance"))
+        return None if variance is None or variance.all() else "epsilon"
     role = {"add": "y", "maximum": "y", "clip": "alpha"}.get(site.kind)
     return role if role and _is_divisor(editor, site.results[0]) else None
 

@@ -46,20 +46,22 @@ def in_four_axes(source: CoreMLSource, changes: list[Change]) -> CoreMLSource:
         is_fixed = all(x.shape is not None and all(x.shape) for x in tensors)
         if not (is_fixed and site.operation in outermost):
             continue
-        if max(len(_sizes(x)) for x in tensors) != _RANK:
+        if max(len(sizes_of(x)) for x in tensors) != _RANK:
             continue
         if site.kind in _VIEWS:
             (x,), (y,) = site.arguments["x"], site.results
-            if len(_sizes(y)) == _RANK:
+            if len(sizes_of(y)) == _RANK:
                 flat[y.name] = flat.get(x.name) or editor.var(x)
             if x.name in flat:
                 with editor.replacing(site) as results:
-                    results.append(view(x, _sizes(y)))
+                    results.append(view(x, sizes_of(y)))
         elif merges := [each for each in _merges(site) if _longest(each) <= LONGEST_AXIS]:
             with editor.replacing(site) as results:
                 made = _merged_op(editor, site, min(merges, key=_longest), view)
-                flat |= {y.name: var for y, var in zip(site.results, made, strict=True)}
-                results += map(_reshaped, made, map(_sizes, site.results))
+                for y, var in zip(site.results, made, strict=True):
+                    results.append(_reshaped(var, sizes_of(y)))
+                    if len(sizes_of(y)) == _RANK:
+                        flat[y.name] = var
             editor.tell("axes", "Ops of five axes work on four.", [site])
     return editor.finished()
 
@@ -78,7 +80,7 @@ def _merged_op(
 
 
 def _merges(site: Site) -> Iterator[_Merge]:
-    data = {role: list(map(_sizes, xs)) for role, xs in site.arguments.items() if role in _DATA}
+    data = {role: list(map(sizes_of, xs)) for role, xs in site.arguments.items() if role in _DATA}
     if not data or not all(x.is_constant for x in _settings(site)):
         return
     if site.kind in _POINTWISE:
@@ -186,7 +188,8 @@ def _longest(merge: _Merge) -> int:
     return max(size for shapes in merge.shapes.values() for x in shapes for size in x or [1])
 
 
-def _sizes(x: Tensor) -> Sizes:
+def sizes_of(x: Tensor) -> Sizes:
+    """Zero stands for a size that is not known."""
     return tuple(size or 0 for size in x.shape or ())
 
 

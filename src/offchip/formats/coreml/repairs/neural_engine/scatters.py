@@ -11,13 +11,14 @@ import numpy as np
 
 from offchip.formats.coreml.checks.neural_engine import LONGEST_AXIS
 from offchip.formats.coreml.checks.sites import Site, Tensor
+from offchip.formats.coreml.checks.tracer import NO_NEGATIVE_INDICES
 from offchip.formats.coreml.mil_builder import MilBuilder, Var
 from offchip.formats.coreml.repairs.editor import Change, Editor
+from offchip.formats.coreml.repairs.neural_engine.axes import sizes_of
 from offchip.formats.coreml.source import CoreMLSource
 
 _MOST_PLACES = 2048  # fp16 holds every index up to this
 _MOST_IN_A_MASK = 2**24
-_NO_NEGATIVE_INDICES = 17  # the opset from which they no longer count from the end
 
 
 class _Layout(NamedTuple):
@@ -48,24 +49,24 @@ def _layout(editor: Editor, site: Site) -> _Layout | None:
         return None
     if not all(x.shape and all(x.shape) for x in (data, indices, updates)):
         return None
-    shape, given = _sizes(data), _sizes(indices)
+    shape, given = sizes_of(data), sizes_of(indices)
     if site.kind == "scatter_nd":
         depth = given[-1]
         sizes = math.prod(shape[:depth]), math.prod(given[:-1]), math.prod(shape[depth:])
         found = _Layout(1, *sizes, indices, depth=depth)
-        if depth > 1 and editor.mb.opset < _NO_NEGATIVE_INDICES:
+        if depth > 1 and editor.mb.opset < NO_NEGATIVE_INDICES:
             return None
     else:
         axis = (site.integers("axis") or [0])[0] % len(shape)
         outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
         writes = math.prod(given) if site.kind == "scatter" else given[axis]
-        if math.prod(_sizes(updates)) != outer * writes * inner:
+        if math.prod(sizes_of(updates)) != outer * writes * inner:
             return None
         if (tile := editor.producer(indices)) and tile.kind == "tile":
             (x,) = tile.arguments["x"]
-            is_one_list = len(_sizes(x)) == len(given) and _sizes(x)[axis] == writes
-            indices = x if is_one_list and math.prod(_sizes(x)) == writes else indices
-        is_shared = math.prod(_sizes(indices)) == writes
+            is_one_list = len(sizes_of(x)) == len(given) and sizes_of(x)[axis] == writes
+            indices = x if is_one_list and math.prod(sizes_of(x)) == writes else indices
+        is_shared = math.prod(sizes_of(indices)) == writes
         found = _Layout(outer, shape[axis], writes, inner, indices, is_shared)
     mask = found.places * found.writes * (1 if found.is_shared else found.outer * found.inner)
     fits = max(found.outer, found.writes, found.inner) <= LONGEST_AXIS and mask <= _MOST_IN_A_MASK
@@ -79,7 +80,7 @@ def _masked(editor: Editor, site: Site, layout: _Layout) -> Var:
     updates = editor.var(site.arguments["updates"][0])
     indices = mb.cast(x=editor.var(layout.indices), dtype="fp16")
     if layout.depth > 1:
-        steps = [math.prod(_sizes(whole)[a + 1 : layout.depth]) for a in range(layout.depth)]
+        steps = [math.prod(sizes_of(whole)[a + 1 : layout.depth]) for a in range(layout.depth)]
         indices = mb.reduce_sum(x=indices * np.array(steps, float), axes=[-1])
     if layout.is_shared:
         mask = _mask(mb, mb.reshape(x=indices, shape=[1, 1, writes]), places)
@@ -95,17 +96,13 @@ def _masked(editor: Editor, site: Site, layout: _Layout) -> Var:
         y = mb.select(cond=mb.greater(x=hits, y=0.0), a=mean, b=data)
     else:
         y = data + total if mode == "add" else data - total
-    return mb.reshape(x=y, shape=list(_sizes(whole)))
+    return mb.reshape(x=y, shape=list(sizes_of(whole)))
 
 
 def _mask(mb: MilBuilder, indices: Var, places: int) -> Var:
     """The places lie along the second axis."""
     positions = np.arange(places, dtype=float).reshape(1, places, *[1] * (indices.rank - 2))
     mask = mb.cast(x=mb.equal(x=indices, y=positions), dtype="fp16")
-    if mb.opset >= _NO_NEGATIVE_INDICES:
+    if mb.opset >= NO_NEGATIVE_INDICES:
         return mask
     return mask + mb.cast(x=mb.equal(x=indices, y=positions - places), dtype="fp16")
-
-
-def _sizes(x: Tensor) -> tuple[int, ...]:
-    return tuple(size or 0 for size in x.shape or ())
