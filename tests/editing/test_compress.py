@@ -5,6 +5,7 @@ import coremltools as ct
 import numpy as np
 import pytest
 from coremltools.converters.mil import Builder as mb
+from coremltools.converters.mil.mil import types
 from packages import ops_of, predict, spec_of
 
 import offchip
@@ -130,6 +131,22 @@ def test_functions_go_on_sharing_their_weights(compress, source, tmp_path):
     first, second = (predict(done.path, UNSEEN[0], function=f)["y"] for f in ("first", "second"))
     np.testing.assert_array_equal(first, second)
     assert "In function 'first'" in done.verification.gaps[0]
+
+
+def test_a_model_with_a_state_is_measured_on_its_second_step(compress, tmp_path):
+    def delayed(x, memory):
+        y = mb.linear(x=mb.read_state(input=memory), weight=LOUD.astype(np.float16), name="y")
+        mb.coreml_update_state(state=memory, value=x)
+        return y
+
+    specs = mb.TensorSpec((16, 128), types.fp16), mb.StateTensorSpec((16, 128), types.fp16)
+    done = compress(converted.saved(converted.convert(delayed, *specs), tmp_path), snr=28)
+    assert list(done.layers.values()) == ["palette6"]  # the first step gives only zeros
+
+
+def test_a_model_without_large_weights_is_written_as_it_is(compress, doubling):
+    done = compress(doubling, snr=20)
+    assert (done.verified, done.layers) == (True, {})
 
 
 def test_onnx_is_converted_on_the_way(compress, source, tmp_path):

@@ -35,10 +35,7 @@ _STANDARDS = {
     "refined": agreement.REFINED,
     "rounded": agreement.ROUNDED,
 }
-_FLOAT16_REMEDY = (
-    "fp16 may be too coarse for this model. Convert it with --precision float32, or give real"
-    " inputs with -i, so that it can be repaired."
-)
+_TOO_COARSE = "fp16 may be too coarse for this model. Convert it with --precision float32"
 
 
 @dataclass(frozen=True)
@@ -134,7 +131,8 @@ def _to_package(
     notes = [*made.notes, *(note for source in made.sources.values() for note in source.notes)]
     size, target, doubts = (0, None, []) if verification.faults else facts_of(path)
     if verification.faults and verification.functions and made.change == "rounded":
-        notes.append(_FLOAT16_REMEDY)
+        other_way = ", or give real inputs with -i to repair it on" if samples is None else ""
+        notes.append(f"{_TOO_COARSE}{other_way}.")
     return Conversion(path, size, target, [*dict.fromkeys(notes), *doubts], verification)
 
 
