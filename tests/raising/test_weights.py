@@ -1,9 +1,13 @@
 """Quantised weights keep their codes."""
 
 import numpy as np
+import onnx
 import pytest
 from raising.graphs import floats, model_of
 from ryzen.tools import decibels
+
+from offchip.editing.running import running
+from offchip.formats.table import format_of
 
 SIGNATURE = "(float[N,256] x) => (float[] y)"
 CODES = np.random.default_rng(0).integers(-127, 128, (256, 128), np.int8)
@@ -51,3 +55,23 @@ def test_dynamic_quantisation_whose_sums_are_past_fp16(converted, precision, lea
     assert model.report.bytes < 1.3 * CODES.nbytes
     ((actual, expected),) = model.both(np.abs(floats("3,256")))
     assert decibels(actual, expected) > least
+
+
+def test_a_table_that_is_scaled_after_its_lookup(converted):
+    nodes = "rows = Gather(codes, ids)\n y = DequantizeLinear(rows, 0.01, zero)"
+    weights = {"codes": CODES.view(np.uint8), "zero": np.uint8(131)}
+    model = converted(model_of("(int64[N] ids) => (float[] y)", nodes, weights))
+    assert model.report.bytes < 1.2 * CODES.nbytes
+    model.assert_agrees(np.array([0, 255, -3]))
+
+
+def test_a_nudge_tips_only_the_codes_that_are_close(tmp_path):
+    """That is how a verification finds a source unsteady, where its inputs are integers."""
+    table = np.float32([[0.5, 1.5, 2.5, 3.5, 4.5, 5.5], [0.4, 1.4, 2.4, 3.6, 4.6, 5.6]])
+    nodes = "x = Gather(table, ids)\n y = Round(x)"
+    source = model_of("(int64[2] ids) => (float[] y)", nodes, {"table": table})
+    onnx.save(source, path := tmp_path / "model.onnx")
+    with running(format_of(path).open(None), "float32", nudge=2**-20) as run:
+        ((close, clear),) = run([np.array([0, 1])], 0)
+    assert np.abs(close - table[0].round()).max() == 1
+    assert clear.tolist() == [0, 1, 2, 4, 5, 6]

@@ -11,7 +11,7 @@ from offchip.engines.base import CPU, Engine
 from offchip.engines.ort.engine import OrtEngine
 from offchip.engines.ort.prepare import prepare
 from offchip.errors import OffchipError
-from offchip.graph.randomness import pin_draws, random_outputs
+from offchip.graph.randomness import nudge_roundings, pin_draws, random_outputs
 from offchip.graph.source import Source
 from offchip.graph.weight import weight_bytes
 from offchip.spec import Array, Precision, Spec, graph_dtype, usual_shape, working_dtype
@@ -42,11 +42,17 @@ class Runner:
 
 @contextmanager
 def running(
-    source: Source, precision: Precision, shapes: Mapping[str, tuple[int, ...]] | None = None
+    source: Source,
+    precision: Precision,
+    shapes: Mapping[str, tuple[int, ...]] | None = None,
+    nudge: float = 0.0,
 ) -> Iterator[Runner]:
+    """`nudge` is as for `nudge_roundings`."""
     folder = scratch()
     try:
         model = source.lower(precision, shapes)
+        if nudge:
+            nudge_roundings(model, nudge)
         has_pinned_draws, random = pin_draws(model), random_outputs(model.graph)
         is_large = weight_bytes(model) > LARGE_BYTES
         try:

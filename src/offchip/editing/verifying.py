@@ -220,7 +220,7 @@ class _Comparer:
         ]
         if not doubtful:
             return
-        with running(self._pair.source, "float32") as run:
+        with running(self._pair.source, "float32", nudge=_FLOAT32_NUDGE) as run:
             for position, record, found in doubtful:
                 if not self._is_sensitive(run, record, position):
                     return  # one real fault settles it

@@ -11,6 +11,7 @@ from offchip.graph.value import Value
 _PINNED = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 # Two writers may turn the same draws into different choices, so these stay random.
 _LEFT_RANDOM = ("Bernoulli", "Dropout", "Multinomial")
+_ROUNDINGS = ("DynamicQuantizeLinear", "Round")
 _PERIOD = 251  # a prime, so that the draws do not repeat along the rows of a tensor
 
 
@@ -28,6 +29,19 @@ def pin_draws(model: ir.Model) -> bool:
     if found:
         rewriter.g.finish()
     return bool(found)
+
+
+def nudge_roundings(model: ir.Model, step: float) -> None:
+    """Move each value that is about to be quantised, by up to a share `step` of itself.
+
+    One code that tips the other way can change all that follows, even if the inputs are integers.
+    """
+    g = Builder.of(model)
+    for node in [node for node in model.graph.all_nodes() if node.op_type in _ROUNDINGS]:
+        if (x := nodes.operands(node)[0]).weight is None:
+            with g.replacing(node):
+                node.replace_input_with(0, x + x * step * g.Sin(x * _PERIOD))
+    g.finish()
 
 
 def random_outputs(graph: ir.Graph) -> set[int]:

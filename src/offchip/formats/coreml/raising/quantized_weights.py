@@ -1,7 +1,10 @@
-"""float(matmul_integer(x, w)) * (x_scale * w_scale)  ->  (x * x_scale) @ (w * w_scale)
+"""Integer weights that are scaled only after they are used  ->  compressed weights of floats
 
-ONNX Runtime's dynamic quantiser writes the first, whose sums of codes would overflow fp16. In the
-second, the weight is a compressed constant.
+    float(matmul_integer(x, w)) * (x_scale * w_scale)  ->  (x * x_scale) @ (w * w_scale)
+    (float(gather(table, i)) - zero) * scale           ->  gather((table - zero) * scale, i)
+
+ONNX Runtime's dynamic quantiser writes the left sides. Its sums of codes would overflow fp16, and
+MIL would hold its table as int32.
 """
 
 import numpy as np
@@ -12,7 +15,7 @@ from offchip.formats.coreml.raising.shapes import real
 from offchip.graph.builder import Builder
 from offchip.graph.compression import Compressed
 from offchip.graph.nodes import attributes, operands
-from offchip.graph.rewrites.ops import Cast, ConvInteger, MatMulInteger
+from offchip.graph.rewrites.ops import Cast, ConvInteger, Gather, MatMulInteger
 from offchip.graph.rewrites.patterns import Const, Var
 from offchip.graph.rewrites.rules import rule
 from offchip.graph.value import Value
@@ -40,7 +43,23 @@ def scaled_integer_product(
     return g.Conv(x, weight, **attributes(core)) if is_conv else g.MatMul(x, weight)
 
 
-RULES = [scaled_integer_product]
+_ROWS = Cast(Gather(Const("table"), Var("indices"), axis=Var("axis")), ...)
+
+
+@rule((_ROWS - Const("zero") | _ROWS) * Const("scale"))
+def scaled_rows(
+    g: Builder, table: Value, indices: Value, axis: int, scale: Value, zero: Value | None = None
+) -> Value | None:
+    assert table.weight is not None
+    if (kind := table.weight.stored_dtype) not in (np.int8, np.uint8) or scale.element.kind != "f":
+        return None
+    shift = np.zeros(()) if zero is None else zero.known
+    if scale.rank or shift is None or shift.ndim or shift != shift.astype(kind):
+        return None
+    return g.Gather(dequantized(g, table, scale, zero, 0), indices, axis=axis)
+
+
+RULES = [scaled_integer_product, scaled_rows]
 
 
 def dequantized(g: Builder, x: Value, scale: Value | None, zero: Value | None, axis: int) -> Value:
