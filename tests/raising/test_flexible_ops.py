@@ -16,3 +16,16 @@ def test_one_package_is_right_at_two_sizes(name, shapes, shape, nodes, converted
     model = converted(form(shapes, nodes), samples={"x": first})
     model.assert_agrees(first)
     model.assert_agrees(second)
+
+
+@pytest.mark.parametrize(("precision", "most_error"), [("float32", 1e-4), ("float16", 1e-2)])
+def test_a_long_signal_is_resized_at_the_right_places(precision, most_error, converted):
+    """Neither fp16 nor a product of sizes in int32 could hold them."""
+    nodes = """
+        s = Shape(x)
+        t = Add(s, [0, 0, 777])
+        y = Resize<mode="linear">(x, "", "", t)
+    """
+    model = converted(form("x[1,1,T]", nodes), precision=precision)
+    ((actual, expected),) = model.both(floats("1,1,50000"))
+    assert abs(actual - expected).max() < most_error

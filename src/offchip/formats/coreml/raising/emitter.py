@@ -60,7 +60,8 @@ class Mil:
     def __init__(self, g: Builder, target: Target, layers: Layers) -> None:
         self.g, self.target, self.mb = g, target, MilBuilder(target.opset)
         self.refusals = Refusals()
-        (self._layers, self._within_layers), self._scope = layers, _Scope()
+        self._layers, self._within_layers = layers
+        self._scope = _Scope()
         self._plainly_fixed: set[str] = set()
         self._constants: dict[object, Var] = {}
         self._open: list[ir.Node] = []
@@ -219,8 +220,8 @@ class Mil:
             raise NotImplementedError("this op")
         raiser.check(attributes)
         if any(x and is_wide(x) for x in (*operands, *nodes.results(node))):
-            narrowing = registry.WIDE_RAISERS.get(node.op_type)
-            if narrowing and (spellings := narrowing(tools, operands, {})):
+            on_a_view = registry.WIDE_RAISERS.get(node.op_type)
+            if on_a_view and (spellings := on_a_view(tools, operands, {})):
                 return spellings
         return raiser(tools, operands, attributes)
 

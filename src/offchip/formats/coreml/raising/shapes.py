@@ -1,6 +1,7 @@
 """Sizes and axes, as raisers of every family need them."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +14,7 @@ from offchip.graph.views import RESHAPES
 from offchip.spec import Shape
 
 MOST_AXES = 5
-_SIZE_TYPES = {"int32", "int64"}
+_SIZE_TYPES = {np.dtype(np.int32), np.dtype(np.int64)}
 Size = Value | int  # a number, or else an integer vector of one element
 
 
@@ -81,10 +82,9 @@ def quotient(a: Size, b: Size) -> Size:
     """Rounded down. Neither may be negative."""
     if isinstance(a, int) and isinstance(b, int):
         return a // b
-    for each in (a, b):
-        if isinstance(each, Value):
-            promise(each, NATURAL)
-    return a if b == 1 else plain(a / b)  # type: ignore[arg-type]
+    g = Builder.of(a if isinstance(a, Value) else cast(Value, b))
+    dividend, divisor = (promise(g.vector(each), NATURAL) for each in (a, b))
+    return a if b == 1 else plain(dividend / divisor)
 
 
 def reshaped(g: Builder, x: Value, sizes: Sequence[Size]) -> Value:
@@ -106,9 +106,8 @@ def sliced(g: Builder, x: Value, axis: int, start: Size, stop: Size, step: int =
     if y.weight is None:  # a bound that is not constant makes ONNX forget every size
         kept = [None if a == axis % x.rank else size for a, size in enumerate(x.dims)]
         found = [None] * x.rank if y.shape is None else y.dims
-        y.shape = g.value(
-            y.element, [b if a is None else a for a, b in zip(kept, found, strict=True)]
-        ).shape
+        dims = [new if old is None else old for old, new in zip(kept, found, strict=True)]
+        y.shape = g.value(y.element, dims).shape
     return y
 
 
@@ -169,11 +168,9 @@ def is_a_shape(x: Value) -> bool:
 def origin_of_elements(x: Value) -> Value:
     """`x` before the casts between int32 and int64, and the reshapes, that made it."""
     while (node := x.producer()) is not None and (source := operands(node, 1)[0]) is not None:
-        is_wide_cast = (
-            node.op_type == "Cast" and {x.element.name, source.element.name} <= _SIZE_TYPES
-        )
+        is_plain_cast = node.op_type == "Cast" and {x.element, source.element} <= _SIZE_TYPES
         is_alone = node.op_type == "Concat" and len(node.inputs) == 1
-        if not (is_wide_cast or is_alone or node.op_type in RESHAPES):
+        if not (is_plain_cast or is_alone or node.op_type in RESHAPES):
             break
         x = source
     return x

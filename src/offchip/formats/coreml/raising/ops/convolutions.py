@@ -12,7 +12,6 @@ from offchip.formats.coreml.raising.registry import raising
 from offchip.formats.coreml.raising.shapes import (
     fixed_size,
     numbers,
-    plain,
     reshaped,
     size_of,
     sliced,
@@ -93,7 +92,8 @@ def conv_transpose(
         if total is not None:
             window = with_total_padding(window, max(total, 0), auto_pad)
             extra -= min(total, 0)
-        after = int(plain(window.after)) - extra  # type: ignore[arg-type]
+        assert isinstance(window.after, int)
+        after = window.after - extra
         crops.append(window._replace(after=max(after, 0)))
         extensions.append(window._replace(before=0, after=max(-after, 0)))
     is_extended = any(window.after for window in extensions)

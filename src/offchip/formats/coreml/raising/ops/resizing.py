@@ -1,11 +1,7 @@
-"""Resize: MIL's own ops where they mean the same, and else a gather for each pixel that is mixed.
-
-Places are worked out in integers, so that they are right in fp16 too, however long the axis.
-"""
+"""Resize: MIL's own ops where they mean the same, and else gathers of the pixels to be mixed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -19,9 +15,8 @@ from offchip.formats.coreml.raising.shapes import (
     Size,
     counting,
     dim_of,
-    fixed,
     moved,
-    quotient,
+    plain,
     real,
     size_of,
     sizes_in,
@@ -87,7 +82,7 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
     placing = coordinate_transformation_mode
-    changes = _changes(g, mil, x, scales, sizes, [axis_of(x, a) for a in axes or range(x.rank)])
+    changes = _changes(g, x, scales, sizes, [axis_of(x, a) for a in axes or range(x.rank)])
     if keep_aspect_ratio_policy != "stretch" and sizes is not None:
         changes = _in_proportion(changes, keep_aspect_ratio_policy)
     if placing == "tf_crop_and_resize":
@@ -113,15 +108,14 @@ def resize(
             raise NotImplementedError("this form of it on a flexible or very long axis")
         else:
             places = _places(g, change, placing)
-            y = _interpolated(g, mil, y, change, places, mode, nearest_mode, cubic_coeff_a)
+            y = _interpolated(g, y, change.axis, places, mode, nearest_mode, cubic_coeff_a)
     return g.Where(is_outside, extrapolation_value, y) if placing == "tf_crop_and_resize" else y
 
 
 def _changes(
-    g: Builder, mil: Mil, x: Value, scales: Value | None, sizes: Value | None, axes: list[int]
+    g: Builder, x: Value, scales: Value | None, sizes: Value | None, axes: list[int]
 ) -> list[_Change]:
     changes = []
-    known = [None] * x.rank if mil.result.shape is None else fixed(mil.result)
     if sizes is not None:
         for axis, size in zip(axes, sizes_in(g, sizes), strict=True):
             is_same = dim_of(size) == x.dims[axis]
@@ -130,18 +124,13 @@ def _changes(
     if scales is None or scales.known is None:
         raise NotImplementedError("this op with scales known only at run time")
     for axis, scale in zip(axes, scales.known.tolist(), strict=True):
-        old, ratio = size_of(g, x, axis), _ratio(scale)
-        new = known[axis] or quotient(old * ratio.numerator, ratio.denominator)
+        old = size_of(g, x, axis)
+        if scale % 1 == 0:
+            new = old * int(scale)
+        else:
+            new = plain(g.cast(g.Floor(real(g, old) * scale), np.int64))
         changes.append(_Change(axis, old, new, scale))
     return changes
-
-
-def _ratio(scale: float) -> Fraction:
-    """The simplest fraction that float32 rounds to the scale."""
-    tried = (Fraction(scale).limit_denominator(2**bits) for bits in range(13))
-    return next(
-        (r for r in tried if np.float32(r) == scale), Fraction(scale).limit_denominator(2**12)
-    )
 
 
 def _in_proportion(changes: list[_Change], policy: str) -> list[_Change]:
@@ -214,47 +203,46 @@ def _mixed(g: Builder, x: Value, axis: int, parts: Sequence[tuple[Value, Value]]
     return g.Sum(*terms)
 
 
-def _places(g: Builder, change: _Change, placing: str) -> tuple[Value, Value]:
-    """Where each new pixel lies among the old ones, as numerators and their denominator."""
-    i, old, new = counting(g, change.new), g.vector(change.old), g.vector(change.new)
-    if placing == "align_corners":
-        return i * (old - 1), g.Max(new - 1, 1)
-    shorter, longer = old, new
-    if change.scale is not None:
-        ratio = _ratio(change.scale)
-        shorter, longer = g.vector(ratio.denominator), g.vector(ratio.numerator)
-    if placing == "asymmetric":
-        return i * shorter, longer
-    if placing not in _CENTRED:
-        raise NotImplementedError(f"the coordinate_transformation_mode {placing!r}")
-    numerators = (2 * i + 1) * shorter - longer
-    if placing == "half_pixel_symmetric":
-        numerators = numerators + (old * longer - new * shorter)
-    elif placing == "pytorch_half_pixel":
-        numerators = numerators * g.Min(new - 1, 1)
-    return numerators, 2 * longer
+def _places(g: Builder, change: _Change, placing: str) -> Value:
+    """Where each new pixel lies among the old ones. It rounds as ONNX Runtime does, for ties."""
+    i, old, new = (real(g, n) for n in (counting(g, change.new), change.old, change.new))
+    scale = new / old if change.scale is None else change.scale
+    centred = (i + 0.5) / scale - 0.5
+    match placing:
+        case "align_corners":
+            return i * (old - 1) / g.Max(new - 1, 1)
+        case "asymmetric":
+            return i / scale
+        case "half_pixel":
+            return centred
+        case "half_pixel_symmetric":
+            return centred + old / 2 * (1 - new / (old * scale))
+        case "pytorch_half_pixel":
+            return centred * g.Min(new - 1, 1)
+    raise NotImplementedError(f"the coordinate_transformation_mode {placing!r}")
+
+
+def _nearest(g: Builder, places: Value, rounding: str) -> Value:
+    match rounding:
+        case "ceil":
+            return g.Ceil(places)
+        case "floor":
+            return g.Floor(places)
+        case "round_prefer_ceil":
+            return g.Floor(places + 0.5)
+        case "round_prefer_floor":
+            return g.Ceil(places - 0.5)
+    raise ValueError(f"there is no nearest_mode {rounding!r}")
 
 
 def _interpolated(
-    g: Builder,
-    mil: Mil,
-    x: Value,
-    change: _Change,
-    places: tuple[Value, Value],
-    mode: str,
-    rounding: str,
-    a: float,
+    g: Builder, x: Value, axis: int, places: Value, mode: str, rounding: str, a: float
 ) -> Value:
-    numerators, denominator = places
-
-    def within(at: Value) -> Value:
-        return continued(g, at, g.vector(change.old), "border")
+    def within(whole: Value, step: int = 0) -> Value:
+        return continued(g, g.cast(whole, np.int64) + step, g.size(x, axis), "border")
 
     if mode == "nearest":
-        nudges = {"floor": 0, "ceil": 2 * denominator - 1, "round_prefer_ceil": denominator}
-        nudged = 2 * numerators + nudges.get(rounding, denominator - 1)
-        return g.Gather(x, within(mil.floor_div(x=nudged, y=2 * denominator)), axis=change.axis)
-    left = mil.floor_div(x=numerators, y=denominator)
-    t = real(g, numerators - left * denominator) / real(g, denominator)
-    parts = [(within(left + step), share) for step, share in shares(g, t, mode, a).items()]
-    return _mixed(g, x, change.axis, parts)
+        return g.Gather(x, within(_nearest(g, places, rounding)), axis=axis)
+    left = g.Floor(places)
+    found = shares(g, places - left, mode, a)
+    return _mixed(g, x, axis, [(within(left, step), share) for step, share in found.items()])
