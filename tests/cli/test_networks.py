@@ -51,3 +51,10 @@ def test_a_sequence_is_run_and_converted(cli, tmp_path):
     for model in path, "new.mlpackage":
         cli("run", model, "-i", "x=x.npy", "-o", "y.npz")
         np.testing.assert_equal(np.load("y.npz")["y"].squeeze(), x.T)
+
+
+def test_fix_takes_samples_by_the_names_that_it_then_changes(cli, tmp_path):
+    path = saved(network({"0": array(4)}, [layer("tanh", "0", "1")], "1"), tmp_path)
+    done = cli("fix", path, "-o", "new.mlpackage", "--for", "neural-engine", "-i", "0=[1,2,3,4]")
+    assert "verified on 1 sample" in done.out
+    assert "'0' is 'v_0'" in done.err

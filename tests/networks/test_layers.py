@@ -87,6 +87,24 @@ def test_codes_are_packed_from_the_most_significant_bit(predict, bits, form):
     np.testing.assert_allclose(y.T, expected, 1e-6, 1e-6)
 
 
+@pytest.mark.parametrize("precision", [None, "float16", "float32"])
+def test_fp16_weights_convert_to_any_precision(tmp_path, precision):
+    halves = {"float16Value": np.float16([1.5, -2]).tobytes()}
+    sizes = {"kernelChannels": 1, "outputChannels": 1, "kernelSize": [1, 2], "valid": {}}
+    only = layer("convolution", isDeconvolution=True, weights=halves, **sizes)
+    path = saved(network({"x": array(1, 1, 1, 1)}, [only]), tmp_path)
+    package = offchip.convert(path, tmp_path / "new.mlpackage", precision=precision).path
+    assert offchip.load(package).predict({"x": [[[[2]]]]})["y"].ravel().tolist() == [3, -4]
+
+
+@pytest.mark.fused
+def test_the_fused_engine_follows_a_flexible_size_through_upsampling(tmp_path):
+    sized = array(1, 1, 1, 2, ranges=[(1, 1), (1, 1), (1, 1), (2, 9)])
+    only = layer("upsample", scalingFactor=[1, 2], mode="BILINEAR")
+    model = offchip.load(saved(network({"x": sized}, [only]), tmp_path), engine="fused")
+    assert model.predict({"x": [[[[0, 2, 6]]]]})["y"].ravel().tolist() == [0, 1, 2, 4, 6, 6]
+
+
 def test_a_flexible_image_goes_through_windows_and_flattening(predict, tmp_path):
     sized = array(1, 2, 4, 4, ranges=[(1, 1), (2, 2), (2, 9), (2, 9)])
     layers = [

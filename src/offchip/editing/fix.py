@@ -135,7 +135,7 @@ def fixed(
     old, new = CoreMLSource(original), CoreMLSource(made.model)
     judging = _judging(model, reference, samples, listener)
     is_known = samples is not None and not workshop.changes  # the result's figures are its own
-    old_outputs = [] if is_known else _outputs(old, new, judging)
+    old_outputs = [] if is_known else _outputs(old, CoreMLSource(model), judging)
     verification = _saved(made.model, path, judging, old_outputs)
     size, _, doubts = (0, None, []) if verification.faults else facts_of(path)
     outputs = verification.functions[0].outputs if verification.functions else []

@@ -73,7 +73,6 @@ def as_coreml(format: Format, wishes: Wishes, seen: SampleShapes = lambda _: [])
     notes: list[str] = []
     if wishes.shapes:
         model = with_shapes(model, wishes.shapes, notes)
-    model = with_allowed_names(model, notes)
     return finished(Converted(model, sources, "none", tuple(notes)), wishes)
 
 
@@ -97,7 +96,7 @@ def _from_graph(format: Format, wishes: Wishes, seen: SampleShapes) -> Converted
 def finished(draft: Converted, wishes: Wishes) -> Converted:
     """At the precision and for the target that are wished, with no argument left out."""
     finisher = _Finisher(wishes, draft.sources, draft.change, list(draft.notes))
-    model = finisher.finished(draft.model)
+    model = finisher.finished(with_allowed_names(draft.model, finisher.notes))
     return Converted(model, draft.sources, finisher.change, tuple(finisher.notes))
 
 

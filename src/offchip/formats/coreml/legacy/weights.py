@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from offchip.formats.coreml.mil.program import TensorType
+from offchip.formats.coreml.mil.editing import literal
+from offchip.formats.coreml.mil.program import Literal, TensorType
 from offchip.formats.coreml.mil.tensors import byte_count, to_bytes
 from offchip.formats.coreml.mil_builder import MilBuilder, Var
 from offchip.graph.compression import Compressed, Reader, in_blocks
@@ -70,16 +71,16 @@ def transposed(matrix: Weight) -> Weight:
 
 def constant(mb: MilBuilder, weight: Weight) -> Var:
     """A float32 tensor."""
-    arguments: dict[str, object]
+    result = TensorType("fp32", weight.dims)
     if weight.compressed and weight.compressed.table:
-        kind, arguments = "constexpr_lut_to_dense", _palette(mb, weight.compressed)
-    elif weight.compressed:
-        kind, arguments = "constexpr_blockwise_shift_scale", _scales(mb, weight.compressed)
-    elif weight.stored_dtype == np.float16:
-        kind, arguments = "constexpr_cast", {"source_val": weight, "output_dtype": "fp32"}
-    else:
+        return mb.op("constexpr_lut_to_dense", _palette(mb, weight.compressed), [result])[0]
+    if weight.compressed:
+        return mb.op("constexpr_blockwise_shift_scale", _scales(mb, weight.compressed), [result])[0]
+    if weight.stored_dtype != np.float16:
         return mb.const(weight)
-    return mb.op(kind, arguments, [TensorType("fp32", weight.dims)])[0]
+    narrow = Literal(TensorType("fp16", weight.dims), weight)
+    attributes = {"source_val": narrow, "output_dtype": literal("fp32", "string")}
+    return mb.op("constexpr_cast", {}, [result], attributes=attributes)[0]
 
 
 def _decoded(compressed: Compressed) -> Weight:

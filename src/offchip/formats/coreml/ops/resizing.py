@@ -158,6 +158,8 @@ def _scaled(g: Builder, call: Call, x: Value, factors: Sequence[float]) -> list[
         old, declared = x.dims[axis], (call.declared().shape or (None, None))[axis]
         if isinstance(old, int) and declared is not None and abs(old * factor - declared) < 1:
             sizes.append(g.vector(declared))
+        elif factor % 1 == 0 and factor < 2**31:  # in integers, a flexible size can be followed
+            sizes.append(g.size(x, axis) * int(factor))
         else:
             sizes.append(g.cast(g.cast(g.size(x, axis), np.float32) * factor, np.int64))
     return sizes

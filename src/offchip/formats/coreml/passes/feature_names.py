@@ -18,27 +18,36 @@ _NAMING_FIELDS = "FeatureName", "predictedProbabilitiesName", "inputColumn"
 
 def with_allowed_names(model: CoreMLModel, notes: list[str]) -> CoreMLModel:
     """In a pipeline, a feature gets its new name in every stage."""
-    bodies = (function.body for function in model.program.functions.values())
-    taken, new_names = {x.name for body in bodies for x in variables(body)}, {}
-    taken.update(features := dict.fromkeys(_features_of_networks(model)))
-    for name in features:
+    networks = list(_networks(model))
+    features = {name: None for network in networks for name in _features(network)}
+    # A pass that ran earlier may have named other variables after the features.
+    own = features | {name: None for network in networks for name in _variables(network)}
+    taken, new_names = {*own, *_variables(model)}, {}
+    for name in own:
         if (new := identifier(name)) != name:
             while new in taken:
                 new += "_"
             taken.add(new)
             new_names[name] = new
-    if not new_names:
-        return model
-    changes = ", ".join(f"{brief(old)} is {new!r}" for old, new in new_names.items())
-    notes.append(f"An ML Program does not allow every name, so {changes}.")
-    return _renamed(model, new_names)
+    if changes := [f"{brief(n)} is {new_names[n]!r}" for n in features if n in new_names]:
+        notes.append(f"An ML Program does not allow every name, so {', '.join(changes)}.")
+    return _renamed(model, new_names) if new_names else model
 
 
-def _features_of_networks(model: CoreMLModel) -> Iterator[str]:
+def _networks(model: CoreMLModel) -> Iterator[CoreMLModel]:
+    if model.network:
+        yield model
     for stage in model.stages:
-        yield from _features_of_networks(stage)
-    for interface in model.interfaces.values() if model.network else ():
-        yield from (*interface.inputs, *interface.outputs)
+        yield from _networks(stage)
+
+
+def _features(model: CoreMLModel) -> list[str]:
+    interface = model.interfaces[model.default_function]
+    return [*interface.inputs, *interface.outputs]
+
+
+def _variables(model: CoreMLModel) -> list[str]:
+    return [x.name for each in model.program.functions.values() for x in variables(each.body)]
 
 
 def _renamed(model: CoreMLModel, new: Mapping[str, str]) -> CoreMLModel:
