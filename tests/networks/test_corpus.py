@@ -109,10 +109,14 @@ def test_a_bundle_equals_its_source_and_needs_no_guess(legacy, name):
     np.testing.assert_equal(bundle.predict(feed), source.predict(feed))
 
 
-def test_a_detector_finds_the_one_face(legacy):
+@pytest.mark.parametrize("suffix", [None, slow(".mlpackage"), slow(".onnx")])
+def test_a_detector_finds_the_one_face(legacy, suffix, tmp_path):
     path = legacy / "blazeface-pipeline/blazeface_pipeline.mlmodel"
     best = np.load(path.parent / "expected.npz")["box_landmarks_conf"][0, 675]
-    found = run(path, picture(path))
+    feed = {"input_image": planes(picture(path))[None] * 255}
+    feed |= {"iouThreshold": 0.3, "confidenceThreshold": 0.75} if suffix == ".onnx" else {}
+    model = offchip.convert(path, tmp_path / f"new{suffix}").path if suffix else path
+    found = offchip.load(model, engine="onnxruntime").predict(feed)
     np.testing.assert_allclose(found["confidence"], [best[-1:]], 0, 1e-5)
     np.testing.assert_allclose(found["coordinates"], [best[:4]], 0, 1e-5)
 

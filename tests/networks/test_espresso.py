@@ -173,3 +173,14 @@ def test_what_is_unknown_is_refused_by_name(tmp_path, only, cause):
 def test_a_malformed_layer_is_named(tmp_path, only, cause):
     with pytest.raises(ModelError, match=f"convolution 'only': .*{cause}"):
         offchip.load(bundle(tmp_path, only))
+
+
+def test_a_stage_of_a_compiled_pipeline_warns_and_converts(tmp_path):
+    (whole := tmp_path / "whole.mlmodelc").mkdir()
+    stage = bundle(tmp_path, {"type": "activation", "mode": 1}).rename(whole / "model0")
+    described = (stage / "coremldata.bin").read_bytes()
+    (whole / "coremldata.bin").write_bytes((202).to_bytes(4, "little") + described[4:])
+    conversion = offchip.convert(whole, tmp_path / "new.mlpackage")
+    assert any("activation mode 1" in note for note in conversion.notes)
+    y = offchip.load(conversion.path).predict({"x": X})["y"]
+    np.testing.assert_allclose(y, np.tanh(X), 0, 1e-6)
