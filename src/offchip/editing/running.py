@@ -61,7 +61,7 @@ def running(
             raise OffchipError(f"cannot write to {folder}: {error.strerror or error}.") from error
         del model
         specs = [*source.interface.inputs.values(), *source.interface.states.values()]
-        engine = OrtEngine(folder, None, [CPU], packs_weights=not is_large)
+        engine = OrtEngine(folder, None, [CPU], frugal=is_large)
         yield Runner(engine, specs, has_pinned_draws, random)
     finally:
         discard(folder)

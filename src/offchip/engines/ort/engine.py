@@ -44,15 +44,15 @@ class OrtEngine:
         providers: Sequence[Provider],
         *,
         literal: bool = False,
-        packs_weights: bool = True,
+        frugal: bool = False,
         shares_cores: bool = False,
     ) -> None:
         """`literal` runs the nodes as they are written, and in that order.
 
-        Packed weights are faster to multiply by, but are a second copy. If it `shares_cores` with
-        another engine, its threads stop spinning as soon as a run ends.
+        `frugal` gives up speed for memory: no packed copy of the weights, and no pool of buffers.
+        If it `shares_cores` with another engine, its threads stop spinning as soon as a run ends.
         """
-        self._literal, self._packs_weights = literal, packs_weights
+        self._literal, self._frugal = literal, frugal
         self._shares_cores = shares_cores
         self._folder, self._threads, self._providers = folder, threads, providers
         self._origins = [Origin(*o) for o in json.loads((folder / ORIGINS).read_bytes())]
@@ -135,7 +135,8 @@ class OrtEngine:
         if self._literal:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-        if not self._packs_weights:
+        if self._frugal:
+            options.enable_cpu_mem_arena = options.enable_mem_pattern = False
             options.add_session_config_entry("session.disable_prepacking", "1")
         if self._shares_cores:
             options.add_session_config_entry("session.force_spinning_stop", "1")
