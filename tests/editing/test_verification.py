@@ -102,6 +102,15 @@ def test_a_probability_near_zero_on_made_up_inputs_is_no_judge_of_fp16(convert):
     assert "no steady value for 'y'" in done.verification.gaps[0]
 
 
+def test_outputs_that_made_up_inputs_leave_empty_prove_nothing(convert):
+    body = """
+        tensor<bool, [4]> is_huge = greater(x = x, y = fp32(100));
+        tensor<int32, [?, 1]> y = non_zero(x = is_huge);
+    """
+    assert not convert(program(f"{ROW} x", body)).verified
+    assert convert(program(f"{ROW} x", body), samples={"x": [0, 0, 200, 0]}).verified
+
+
 def test_samples_may_be_a_folder(convert, doubling, tmp_path):
     (folder := tmp_path / "samples").mkdir()
     for size in (1, 2, 3):

@@ -17,7 +17,7 @@ from offchip.graph.source import Source
 from offchip.graph.weight import weight_bytes
 from offchip.inputs.validating import checked_feed
 from offchip.jobs.listener import Listener
-from offchip.spec import Array, Interface
+from offchip.spec import Array, Interface, Spec
 
 # How far inputs are moved, to see whether the source agrees even with itself.
 _FLOAT32_NUDGE, _FLOAT16_NUDGE = 2**-20, 2**-11
@@ -204,11 +204,15 @@ class _Comparer:
                 found = agreement(spec.name, a, np.array(spec.labels)[e], self._standard)
             else:
                 found = agreement(spec.name, a, e, self._standard)
-            is_coarse = self._standard.rounds and record.trial.is_made_up and e.dtype.kind == "f"
-            if found and found.fault and is_coarse and is_lost_beside_one(a, e):
-                continue  # as when a detector is given noise, and finds nothing
-            if found:
+            if found and not (record.trial.is_made_up and self._finds_nothing(spec, a, e, found)):
                 self._found.setdefault(position, []).append((record, found))
+
+    def _finds_nothing(self, spec: Spec, actual: Array, expected: Array, found: Difference) -> bool:
+        """A detector that is given noise gives no boxes, or probabilities near zero."""
+        if not found.fault:
+            return not expected.size and 0 not in (spec.shape or ())
+        is_coarse = self._standard.rounds and expected.dtype.kind == "f"
+        return is_coarse and is_lost_beside_one(actual, expected)
 
     def _excuse_sensitive_outputs(self) -> None:
         """A source that is as far from itself, when its inputs move by a rounding, is no judge."""
@@ -254,5 +258,5 @@ class _Comparer:
         if unsteady:
             report.gaps.append(
                 f"On these inputs, the source gives no steady value for {listed(unsteady)}: it is"
-                " NaN, or a rounding changes it. Give other samples with -i."
+                " NaN or empty, or a rounding changes it. Give other samples with -i."
             )

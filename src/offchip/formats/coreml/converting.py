@@ -112,6 +112,8 @@ class _Finisher:
             stages = tuple(self.finished(stage, is_stage=True) for stage in model.stages)
             return replace(model, stages=stages)
         if not model.is_network:
+            if self.wishes.precision and not is_stage:
+                self.notes.append(f"A {model.kind} model has no precision to choose.")
             return model
         if model.network and model.network.refusal:
             raise model.network.refusal
