@@ -56,6 +56,12 @@ def test_a_target_that_is_too_old_is_named(converted):
     assert "for a target before ios16" in refusal(converted, model, target="ios15")
 
 
+def test_a_sequence_of_flexible_length(converted):
+    nodes = "parts = SplitToSequence(x)\n y = SequenceAt(parts, 0)"
+    text = refusal(converted, form("x[N,3]", nodes))
+    assert "SplitToSequence 'parts': offchip cannot convert a sequence whose tensors" in text
+
+
 def test_an_output_of_six_axes(converted):
     text = refusal(converted, form("x[2,2,2,2,2]", "y = Unsqueeze(x, [0])"))
     assert "output 'y' has 6 axes, and Core ML allows 5" in text

@@ -4,7 +4,6 @@ from collections import defaultdict
 
 from offchip.base.origin import Origin
 from offchip.errors import UnsupportedError, brief
-from offchip.formats.coreml.raising import sequences
 from offchip.formats.coreml.raising.registry import RAISERS
 from offchip.formats.onnx.read import all_nodes
 from offchip.formats.onnx.replay import is_copied
@@ -19,7 +18,7 @@ def with_the_rest(error: UnsupportedError, source: Source) -> UnsupportedError:
     if not isinstance(source, OnnxSource):
         return error
     kinds = {node.op_type for node in all_nodes(source.file.proto) if is_copied(node)}
-    if not (lacking := sorted(kinds - RAISERS.keys() - sequences.OPS)):
+    if not (lacking := sorted(kinds - RAISERS.keys())):
         return error
     cause = f"{error.statement} Nor can it convert {', '.join(lacking)}."
     return UnsupportedError(cause, remedy=error.remedy, file=error.file)

@@ -34,7 +34,7 @@ class Raiser:
         return inspect.signature(self._function)
 
     def check(self, attributes: Mapping[str, Any]) -> None:
-        """A raiser that takes any attribute passes them on, to an op that is checked in turn."""
+        """A raiser that takes any attribute refuses the op, or passes them on to be checked."""
         kinds = {name: each.kind for name, each in self.signature.parameters.items()}
         unknown = [name for name in attributes if kinds.get(name) != inspect.Parameter.KEYWORD_ONLY]
         if unknown and inspect.Parameter.VAR_KEYWORD not in kinds.values():

@@ -17,7 +17,7 @@ from offchip.graph.value import Value
 
 _READERS = ("ConcatFromSequence", "SequenceAt", "SequenceLength")
 _EDITS = ("SequenceErase", "SequenceInsert")
-OPS = {*_READERS, *_EDITS, "SequenceConstruct", "SequenceEmpty", "SplitToSequence"}
+OPS = (*_READERS, *_EDITS, "SequenceConstruct", "SequenceEmpty", "SplitToSequence")
 
 
 def _tensors(g: Builder, sequence: Value) -> list[Value] | None:

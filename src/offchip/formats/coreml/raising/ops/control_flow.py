@@ -1,11 +1,13 @@
 """Branches and loops."""
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 import numpy as np
 import onnx_ir as ir
 
 from offchip.formats.coreml.ops.operands import scalar
+from offchip.formats.coreml.raising import sequences
 from offchip.formats.coreml.raising.emitter import Mil
 from offchip.formats.coreml.raising.integers import NATURAL, promise
 from offchip.formats.coreml.raising.looping import Turn, repeated, type_of
@@ -106,6 +108,12 @@ def scan(
         y = flipped(g, y, 0) if _setting(scan_output_directions, index) else y
         found.append(moved(g, y, 0, _setting(scan_output_axes, index)))
     return found
+
+
+@raising(*sequences.OPS)
+def sequence(*given: Value, **attributes: object) -> NoReturn:
+    """Every other sequence has been unpacked."""
+    raise NotImplementedError("a sequence whose tensors are known only at run time")
 
 
 def _setting(settings: Sequence[int], index: int) -> int:
