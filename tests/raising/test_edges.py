@@ -94,5 +94,23 @@ def test_a_squeeze_that_may_not_happen_is_assumed_and_checked(converted):
     model = converted(form("x[N,T]", nodes), samples={"x": floats("3,1")})
     assert "works only where that size is 1" in model.notes
     model.assert_agrees(floats("5,1"))
-    with pytest.raises(offchip.errors.InputError):
-        model.both(floats("5,2"))
+    with pytest.raises(offchip.errors.InputError, match="out of data bounds"):
+        offchip.load(model.path, cache=False).predict({"x": floats("5,2")})
+
+
+def test_fixed_shapes_need_not_fit_a_branch_that_they_never_take(converted):
+    nodes = """
+        y = If<
+            then_branch = a () => (float[?] t) {
+                t = Squeeze(x, [1])
+            },
+            else_branch = b () => (float[?] e) {
+                e = ReduceSum<keepdims=0>(x, [1])
+            }
+        >(single)
+    """
+    source = model_of("(float[N,T] x, bool single) => (float[?] y)", nodes)
+    sample = {"x": floats("3,2"), "single": np.False_}
+    model = converted(source, shapes={"x": (3, 2)}, samples=sample)
+    assert model.report.verified
+    model.assert_agrees(*sample.values())

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from offchip.base.storage import Folder
-from offchip.errors import UnsupportedError
+from offchip.errors import ModelError, UnsupportedError
 from offchip.formats.coreml.containers.weights import Weights
 from offchip.formats.coreml.mil.program import Function, Program
 from offchip.formats.coreml.raising import edges, integers, ops  # noqa: F401 (fills the tables)
@@ -49,10 +49,8 @@ def raised(
     """
     edges.check_kinds(source.interface, file)
     specs = bounded_inputs(source, wanted.inputs, seen)
-    # No two axes share a name, as exporters also give one name to sizes that differ.
-    shapes: dict[str, Any] = {spec.name: spec.shape for spec in specs}
     try:
-        model = source.lower("float32", shapes)
+        model = _lowered(source, specs)
     except UnsupportedError as error:
         raise with_the_rest(error, source) from error
     for x, spec in zip(_values(model.graph.inputs), specs, strict=True):
@@ -74,6 +72,18 @@ def raised(
     program = Program({"main": function})
     made = CoreMLModel("mlpackage", file, program, {"main": interface}, "main", {}, {}, no_files)
     return Raised(made, [*edges.changes(wanted, interface), *notes, *target.notes])
+
+
+def _lowered(source: Source, specs: Sequence[Spec]) -> ir.Model:
+    """No two axes share a name, as exporters also give one name to sizes that differ."""
+    shapes: dict[str, Any] = {spec.name: spec.shape for spec in specs}
+    try:
+        return source.lower("float32", shapes)
+    except ModelError:
+        # The chosen shapes may not fit a branch that they never take. Raising tells if they fit.
+        for name, own in source.interface.inputs.items():
+            shapes[name] = own.shape or shapes[name]
+        return source.lower("float32", shapes)
 
 
 def _function(

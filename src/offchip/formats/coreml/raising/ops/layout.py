@@ -93,14 +93,23 @@ def squeeze(g: Builder, mil: Mil, x: Value, axes: Value | None = None) -> Value:
             )
     else:
         dropped = axes_of(x, numbers(axes, "axes"))
-    sizes = [size_of(g, x, axis) for axis in range(x.rank) if axis not in dropped]
-    if is_wide(x) or not (sizes and dropped):
-        return reshaped(g, x, sizes)
-    if mil.is_plainly_fixed(x):
+    kept = [size_of(g, x, axis) for axis in range(x.rank) if axis not in dropped]
+    for axis in dropped:
+        if x.dims[axis] != 1:
+            x = _only_element(g, mil, x, axis)
+    if kept and dropped and not is_wide(x) and mil.is_plainly_fixed(x):
         return mil.squeeze(x=x, axes=dropped)
-    if any(x.dims[axis] != 1 for axis in dropped):  # it must fail where the source does
-        return mil.reshape(x=x, shape=g.vector(*sizes))
-    return reshaped(g, x, sizes)
+    return reshaped(g, x, kept)
+
+
+def _only_element(g: Builder, mil: Mil, x: Value, axis: int) -> Value:
+    """If the axis has more, the index is out of range, so the run fails as the source's does.
+
+    A reshape would fail sooner, when sizes are inferred, even in a branch that is not taken.
+    """
+    size = g.size(x, axis)
+    checks = {"validate_indices": True} if mil.target.opset >= 17 else {}
+    return mil.gather(x=x, indices=(size - 1) * size, axis=axis, **checks)
 
 
 @raising("Transpose")
