@@ -9,6 +9,7 @@ import pytest
 from mil import literal, program
 
 import offchip
+from offchip.cli.options import load_model
 from offchip.engines.fused.llvm import jit
 from offchip.engines.fused.targets.table import host
 from offchip.errors import InputError, ModelError, UnsupportedError
@@ -40,6 +41,15 @@ def test_auto_compiles_only_what_is_large(bundle, normal):
     np.testing.assert_allclose(
         pickle.loads(pickle.dumps(large)).predict({"x": x})["p"], x @ x, atol=2e-4
     )
+
+
+def test_a_terminal_is_shown_how_far_a_first_load_has_come(bundle, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    path = str(bundle(LARGE))
+    load_model(path)
+    assert "Preparing the model: compiling its kernels..." in capsys.readouterr().err
+    load_model(path)
+    assert not capsys.readouterr().err.strip()
 
 
 def test_an_op_that_it_lacks(bundle):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from offchip.base import limits
+from offchip.base import limits, progress
 from offchip.cli import console
 from offchip.errors import InputError
 from offchip.inputs.validating import shape_fault
@@ -72,7 +72,11 @@ Shapes = Annotated[
 
 def load_model(path: str, **options: Any) -> LoadedModel:
     """As `offchip.load`, passing on what it has to say."""
-    model = LoadedModel(path, Options(**options))
+    try:
+        with progress.watching(lambda doing: console.status(f"Preparing the model: {doing}...")):
+            model = LoadedModel(path, Options(**options))
+    finally:
+        console.status("")
     for message in (*model.notes, *model.warnings):
         console.warn(message)
     return model

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from offchip.base import progress
 from offchip.base.digests import Digests, digests, model_files
 from offchip.base.scratch import discard, discard_with, scratch
 from offchip.engines.base import Engine
@@ -55,6 +56,7 @@ def prepare(path: Path, options: Options, shapes: Shapes | None = None) -> Prepa
     if keys is not None and (cached := _from_cache(keys, options)):
         return cached
 
+    progress.tell("reading it")
     known = digests(own) if keys is None else {str(file): keys[str(file)] for file in own}
     source = format_of(path).open(options.function, options.random_weights)
     if isinstance(options, Overriding):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from offchip.base import progress
 from offchip.base.interrupts import interruptibly
 from offchip.engines.fused.codegen.kernel import Argument, Kernel
 from offchip.engines.fused.linking import Constants, Formulas, Module
@@ -39,6 +40,7 @@ def compile_model(
     model: ir.Model, folder: Path, target: Target, ranges: Ranges, fast: bool
 ) -> None:
     """Raises Unfit if the graph has something that this engine lacks."""
+    progress.tell("scheduling its ops")
     translation = _translated(model, target, ranges, fast)
     steps = _optimised(translation.schedule.steps)
     arena, formulas, module = memory.Arena(steps), Formulas(), Module(target)
@@ -46,10 +48,12 @@ def compile_model(
     launches, scratch = list[Launch](), set[Size]()
     with (folder / executable.CONSTANTS).open("wb") as file:
         placement = _Placement(translation, arena, Constants(file))
-        for step in steps:
+        for number, step in enumerate(steps, 1):
+            progress.tell(f"packing weights, step {number} of {len(steps)}")
             name, kernel, arguments = module.add(step)
             launches.append(_launch(step, name, kernel, placement.numbers(arguments), formulas))
             scratch.add(kernel.scratch_bytes)
+    progress.tell("compiling its kernels")
     assembly = module.text()
     code = interruptibly(lambda: jit.assemble(assembly, target.machine))
     (folder / executable.CODE).write_bytes(code)
