@@ -142,6 +142,15 @@ def test_failure_at_a_bound(ask, bundle, ops, bounds, at):
     assert finding["op"]["name"] == "y"
 
 
+def test_a_range_that_allows_too_large_an_input_is_a_note(ask, bundle):
+    limits = ranged(1, 8, 2**20).replace("[8]", "[8, 8]")
+    limits = limits.replace(f"[[1, {2**20}]]", f"[[1, {2**20}], [1, {2**20}]]")
+    matrix = "tensor<fp32, [?, ?]>"
+    document = ask("check", bundle(f"{matrix} x", f"{matrix} y = relu(x = x)", attributes=limits))
+    assert document["passed"]
+    assert any("too large for offchip" in f["message"] for f in document["findings"])
+
+
 def test_no_failure_within_bounds(faults, bundle):
     assert faults(bundle("tensor<fp32, [?]> x", *LOOKUP, attributes=ranged(1, 8, 31))) == []
 

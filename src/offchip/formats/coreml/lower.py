@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 import onnx_ir as ir
 
+from offchip.base.limits import TooLarge
 from offchip.errors import ModelError, UnsupportedError, did_you_mean
 from offchip.formats.coreml.labelled import recoded, rekeyed
 from offchip.formats.coreml.mil.program import (
@@ -88,7 +89,10 @@ def lower(
     )
     for name, spec in interface.inputs.items():
         shape = (shapes or {}).get(name, spec.shape)
-        value = g.input(name, graph_dtype(spec), ("rows", *(shape or ())) if rows else shape)
+        try:
+            value = g.input(name, graph_dtype(spec), ("rows", *(shape or ())) if rows else shape)
+        except TooLarge as error:
+            raise ModelError(f"the input {name!r} is too large: {error}.", file=file) from error
         if is_coded(spec) or is_keyed(spec):
             value.labels = spec.labels
         elif precision == "declared":
