@@ -143,5 +143,5 @@ def test_kokoro_on_both_sides_of_its_phase(download, folder):
     for feed in feeds:
         actual = model.predict(dict(zip(model.inputs, feed.values(), strict=True)))
         waveform, before = session.run(None, feed)
-        assert shown("Kokoro's spectrum", actual["spectrum"], before) > 40
+        assert shown("Kokoro's spectrum", actual["spectrum"], before) > 50
         assert shown("Kokoro's waveform", actual["waveform"], waveform) > 60
