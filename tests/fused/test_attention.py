@@ -46,6 +46,12 @@ def test_scores_are_never_held_whole(graphs, each_width, normal, masking):
     assert "attention, a few rows" in compared(graphs, normal, attention(masking)).listing
 
 
+@pytest.mark.parametrize(("queries", "keys", "width"), [(613, 64, 40), (601, 56, 32)])
+def test_fixed_sizes_whose_two_gemms_have_unlike_tiles(graphs, normal, queries, keys, width):
+    feed = [normal(1, 1, n, width) for n in (queries, keys, keys)] + [normal(1)]
+    assert "attention, a few rows" in graphs.compare(attention("added"), feed).listing
+
+
 def test_memory_is_linear_in_the_length(graphs, normal):
     heads, arenas = [1, 1, "n", 16], []
     inputs = [normal(1, 1, 2, 16)] * 3 + [normal(1)]

@@ -22,7 +22,7 @@ _WEIGHTING_CYCLES = 16  # for a vector of scores
 def attention_kernel(f: Kernel, step: Step) -> None:
     attention = step.primitive
     assert isinstance(attention, Attention)
-    scoring = GemmCode(f, attention.scoring)
+    scoring = GemmCode(f, attention.scoring, granule=_QUERIES)
     mixing = GemmCode(f, replace(step, primitive=attention.mixing))
     gemm, block = scoring.gemm, scoring.block_rows
     vectors = gemm.batch * gemm.m * ceil_divide(gemm.n, f.target.lanes)

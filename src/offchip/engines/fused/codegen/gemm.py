@@ -38,14 +38,21 @@ def gemm_kernel(f: Kernel, step: Step) -> None:
 
 
 class GemmCode:
-    def __init__(self, f: Kernel, step: Step) -> None:
+    """A block, and each part of one that is done apart, must start a tile.
+
+    With a fixed M, there is code only for a full tile and for the very last. A block has a multiple
+    of `granule` rows, which is by default one tile.
+    """
+
+    def __init__(self, f: Kernel, step: Step, granule: int | None = None) -> None:
         assert isinstance(step.primitive, Gemm)
         self._f, self._step, self.gemm = f, step, step.primitive
         gemm, self._width = self.gemm, self.gemm.panel_width
         self._vectors = self._width // f.target.lanes
         self._height = Microkernel.tallest(f.target, self._vectors, gemm.dot).rows
         self._sums = f.reserve(self._height * self._width * 4)
-        self.panels, self.block_rows = ceil_divide(gemm.n, self._width), self._block_rows()
+        self.panels = ceil_divide(gemm.n, self._width)
+        self.block_rows = self._block_rows(granule or self._height)
         self.units = gemm.batch * ceil_divide(gemm.m, self.block_rows) * self.panels
         result_vectors = gemm.batch * gemm.m * self.panels * self._vectors
         self.work = result_vectors * (gemm.k + _EPILOGUE_CYCLES)
@@ -89,9 +96,9 @@ class GemmCode:
         with f.when(~wanted.get().equals(0)):
             yield
 
-    def _block_rows(self) -> Size:
+    def _block_rows(self, granule: int) -> Size:
         """Blocks are alike in size, and one or even in number, so threads can take whole ones."""
-        gemm, height = self.gemm, self._height
+        gemm = self.gemm
         assert gemm.a.view
         fitting = _BLOCK_BYTES // (max(nominal(gemm.k), 1) * item_bytes(gemm.a.view))
         most = min(max(fitting, _LEAST_BLOCK_ROWS), _MOST_BLOCK_ROWS)
@@ -99,8 +106,8 @@ class GemmCode:
             most *= 2
         even = ceil_divide(gemm.m, 2 * most) * 2
         blocks = minimum(even, ceil_divide(gemm.m, most) * 2 - 1)  # the second is less only if 1
-        tiles = ceil_divide(gemm.m, maximum(blocks, 1) * height)
-        return maximum(tiles, 1) * height
+        granules = ceil_divide(gemm.m, maximum(blocks, 1) * granule)
+        return maximum(granules, 1) * granule
 
     def _start(self, view: View, row: Reg, unit: Unit) -> Reg:
         """The address of a view of the epilogue, at the first column of the unit."""
