@@ -94,9 +94,23 @@ def test_a_cache_gains_rows_by_one_store(graphs, normal):
         expected[1, 2 : 2 + count] = new
         assert np.shares_memory(engine.run([new, cache])[0], cache)
         np.testing.assert_array_equal(cache, expected)
-    with pytest.raises(RunFailure):
+    with pytest.raises(RunFailure, match="an index is out of range"):
         engine.run([normal(8, 20), cache])
     np.testing.assert_array_equal(cache, expected)
+
+
+def test_a_box_may_be_counted_from_the_end(graphs, normal):
+    def body(g, x, new, first):
+        rows = g.Reshape(g.Range(first, first + 2, 1), [2, 1])
+        return g.ScatterND(x, g.Concat(rows, axis=-1), new)
+
+    graphs.compare(body, *([normal(5, 3), normal(2, 3), np.array(n)] for n in (3, -2, -5, 0)))
+
+
+def test_a_table_of_integers_is_not_taken_for_a_weight(graphs, normal):
+    weight, table = normal(5, 40), np.arange(200).reshape(40, 5)
+    feed = [normal(3, 5), np.array([1, 39])]
+    graphs.compare(lambda g, x, i: [g.MatMul(x, weight), g.Gather(table, i)], feed)
 
 
 def test_a_cache_may_slide_over_itself(graphs, normal):

@@ -1,5 +1,7 @@
 """Finds the box that a scatter's indices span, so that the scatter can be one strided store."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from offchip.engines.fused.schedule.bounds import reach
@@ -7,7 +9,7 @@ from offchip.engines.fused.schedule.builder import Schedule
 from offchip.engines.fused.schedule.ops import Op
 from offchip.engines.fused.schedule.tensors import Axis, Tensor, View
 from offchip.engines.fused.translate.node import Node
-from offchip.graph.sizes import Shape, at_most, count, maximum
+from offchip.graph.sizes import Shape, Size, at_most, count, maximum, minimum
 from offchip.spec import Array
 
 _FARTHEST = 2**31  # positions times such strides cannot overflow
@@ -22,16 +24,20 @@ def scattered_box(s: Schedule, node: Node, x: Tensor) -> Tensor | None:
     shape = tuple(outer)
     if not all(_tells_apart(coordinates, axis) for axis, size in enumerate(shape) if size != 1):
         return None
-    is_empty = at_most(count(shape), 0)
-    inside = []
+    is_empty, from_start = at_most(count(shape), 0), []
+    in_range: Size = 1
+    unbroken: Size = 1  # no coordinate runs from negative indices to others
     for coordinate, size in zip(coordinates, x.shape, strict=False):
         low, high = reach(coordinate, shape)
-        inside.append(maximum(is_empty, at_most(0, low) * at_most(high + 1, size)))
-    if 0 in inside:  # a kernel counts such an index from the end, or reports it
+        wrap = size * at_most(low + 1, 0)
+        in_range = minimum(in_range, at_most(-size, low) * at_most(high + 1, size))
+        unbroken = minimum(unbroken, at_most(high + wrap + 1, size))
+        from_start.append(replace(coordinate, offset=coordinate.offset + wrap))
+    if 0 in (in_range, unbroken):  # a kernel takes such indices one by one
         return None
-    for holds in inside:
-        s.assume(holds)
-    return _box(x, coordinates, shape)
+    s.require(maximum(is_empty, in_range), "an index is out of range")
+    s.assume(maximum(is_empty, unbroken))
+    return _box(x, from_start, shape)
 
 
 def _box(x: Tensor, coordinates: list[View], shape: Shape) -> Tensor:

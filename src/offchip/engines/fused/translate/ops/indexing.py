@@ -24,7 +24,7 @@ def gather(s: Schedule, node: Node) -> Tensor:
     indices, axis = node[1], axis_of(node.get("axis", 0), len(node.shape(0)))
     if table := node.stored(0):
         is_tied = axis == 0 and table.rank == 2 and node.graph_multiplies_by(table.shape[::-1])
-        if is_tied and (rows := _from_panels(s, table, indices)):
+        if is_tied and node.dtype == FLOAT and (rows := _from_panels(s, table, indices)):
             return rows
         if rows := _from_codes(s, table, indices, axis):
             return rows
