@@ -150,3 +150,11 @@ def test_nothing_of_the_users_is_replaced(name, cause, linear, tmp_path):
     with pytest.raises(offchip.InputError, match=cause):
         offchip.convert(linear, tmp_path / name)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_package_that_holds_other_files_is_not_replaced(linear, tmp_path):
+    offchip.convert(linear, package := tmp_path / "out.mlpackage")
+    (package / "samples").mkdir()
+    with pytest.raises(offchip.InputError, match="holds 'samples'"):
+        offchip.convert(linear, package)
+    assert (package / "samples").is_dir()

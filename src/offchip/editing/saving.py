@@ -14,7 +14,7 @@ from offchip.checks.closeness import Tolerance
 from offchip.editing.agreement import SAME, Standard
 from offchip.editing.trials import Trial, made_up_trials, sample_trials
 from offchip.editing.verifying import Compared, Pair, compare
-from offchip.errors import InputError, OffchipError
+from offchip.errors import InputError, OffchipError, listed
 from offchip.formats.coreml.read import CoreMLModel
 from offchip.formats.coreml.read_back import package_faults
 from offchip.formats.coreml.write import write_package
@@ -98,6 +98,11 @@ def checked_destination(name: StrPath, suffixes: Sequence[str], source: Path) ->
                 f"cannot write {name}: it exists, and is not {kind}.",
                 remedy="Remove it, or give another name.",
             )
+        if path.is_dir() and (foreign := _foreign_names(path)):
+            raise InputError(
+                f"cannot write {name}: it holds {listed(foreign)}, which would be deleted.",
+                remedy="Move that out, or give another name.",
+            )
         tempfile.TemporaryFile(dir=real.parent).close()
     return path
 
@@ -136,6 +141,12 @@ def _may_replace(path: Path) -> bool:
         return path.is_file() and (not path.stat().st_size or bool(Onnx.sniff(Clues.of(path))))
     is_package = (path / MANIFEST).is_file() and (path / "Data").is_dir()
     return is_package or (path.is_dir() and not any(path.iterdir()))
+
+
+def _foreign_names(package: Path) -> list[str]:
+    """What a user has put in it. Hidden files are the system's."""
+    names = (entry.name for entry in package.iterdir())
+    return sorted(x for x in names if x not in (MANIFEST, "Data") and not x.startswith("."))
 
 
 def _kept_if_sound(
