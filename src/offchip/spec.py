@@ -43,6 +43,8 @@ class Spec:
         passes: For an output, the input whose unknown strings or keys it returns as they came.
         sequences: Whether its axes are sequence, batch, channels, height and width. An array
             may then leave out the first two, or if it holds vectors, the last two.
+        pixels: Set for a plain tensor that was an image before its model was exported to ONNX.
+            It wants values from 0 to 255, in this order of colours.
     """
 
     name: str
@@ -62,6 +64,7 @@ class Spec:
     closed: bool = False
     passes: str | None = None
     sequences: bool = False
+    pixels: ImageFormat | None = None
 
     @cached_property
     def _places(self) -> dict[Any, int]:

@@ -13,6 +13,7 @@ from offchip.errors import ModelError, OffchipError, UnsupportedError
 from offchip.formats.onnx import versions
 from offchip.formats.onnx.file_node import Extension, Typed
 from offchip.formats.onnx.labels import as_places, input_lookups, output_lookups, with_listed_keys
+from offchip.formats.onnx.pixels import with_noted_pixels
 from offchip.formats.onnx.read import OnnxFile, declared_dims, element_type
 from offchip.formats.onnx.replay import Scope, standard_opset, unsupported
 from offchip.graph.builder import PRODUCER, Builder
@@ -122,7 +123,9 @@ class OnnxSource(Source):
         shape = None if dims is None else tuple(d if isinstance(d, int) else None for d in dims)
         dtype = element_type(declared.type.tensor_type.elem_type, where)
         spec = Spec(name, dtype, shape, tabular=self._keeps_float64 and dtype == np.float64)
-        return with_listed_keys(spec, self.file.proto) if role == "input" else spec
+        if role != "input":
+            return spec
+        return with_noted_pixels(with_listed_keys(spec, self.file.proto), self.file.proto)
 
     def _overridable(self, weights: Collection[str]) -> dict[str, Spec]:
         """The weights that are inputs too. Before version 4 of the format, all had to be."""

@@ -13,6 +13,7 @@ from offchip.base.files import StrPath, require_room, whole_file, writable_path
 from offchip.base.interrupts import uninterrupted
 from offchip.errors import InputError
 from offchip.formats.onnx.labels import name_labels
+from offchip.formats.onnx.pixels import note_pixels
 from offchip.graph.rewrites import dodge_faults, tidy
 from offchip.graph.source import Source
 from offchip.graph.weight import reading_weights, weight_bytes
@@ -35,6 +36,7 @@ def export_onnx(
     tidy(model)
     dodge_faults(model)
     name_labels(model, source.interface)
+    note_pixels(model, source.interface)
     model.doc_string = " ".join(source.notes)
     if weight_bytes(model) > INLINE_BYTES:
         return [path, _save_with_data(model, path)]

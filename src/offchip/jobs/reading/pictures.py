@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from offchip.errors import InputError
 from offchip.inputs.pixels import in_eight_bits, is_dark, is_deep, white_of
+from offchip.inputs.validating import checked_array
 from offchip.jobs.listener import Note
 from offchip.media.images import Picture
 from offchip.spec import Array, Spec, show_shape, usual_shape
@@ -33,6 +34,9 @@ def fit_picture(
     """An image of an allowed size for an image input, or its pixels for a plain tensor."""
     from PIL.Image import Resampling
 
+    if spec.pixels and not spec.image:
+        as_image = replace(spec, image=spec.pixels, pixels=None)
+        return checked_array(as_image, fit_picture(picture, as_image, shape, note))
     usual = shape or usual_shape(spec)
     axes = _Axes(2, 3, 1) if spec.image else _picture_axes(usual, spec)
     if axes is None:
