@@ -20,7 +20,7 @@ from offchip.engines.fused.primitives.gemm import Gemm
 from offchip.engines.fused.runtime.executable import LINE
 from offchip.engines.fused.schedule.ops import Op
 from offchip.engines.fused.schedule.signatures import Signature
-from offchip.engines.fused.schedule.tensors import Expr, Tensor, View
+from offchip.engines.fused.schedule.tensors import Expr, Tensor, View, walk
 from offchip.engines.fused.targets.target import Target
 from offchip.graph.sizes import nominal
 
@@ -106,7 +106,7 @@ class _Reader:
         expr = self.panel.expr
         if expr.op is Op.MUL:
             codes, scale = expr.args
-            if scale.view and not any(scale.view.strides[1:-1]):
+            if not any(node.view and any(node.view.strides[1:-1]) for node in walk([scale])):
                 return codes, scale
         return expr, None
 
@@ -137,13 +137,17 @@ def _fill_floats(reader: _Reader, panel: Reg) -> None:
 
 def _fill_int16(reader: _Reader, panel: Reg, steps: Reg) -> None:
     """Each column in its own steps. The codes of two neighbours along K lie side by side."""
-    per_step = [1 / step for step in load_vectors(steps, reader.width, reader.f.target.lanes)]
+    f, (values, scale) = reader.f, reader.unscaled()
+    per_step = [1 / step for step in load_vectors(steps, reader.width, f.target.lanes)]
 
     def codes(block: Reg, place: Reg) -> list[Reg]:
-        pairs = zip(reader.row(reader.panel.expr, block, place), per_step, strict=True)
+        factors = per_step
+        if scale:  # LLVM takes this out of the block's loop
+            factors = list(map(Reg.__mul__, reader.row(scale, block, f.integer(0)), per_step))
+        pairs = zip(reader.row(values, block, place), factors, strict=True)
         return [x.fma(factor, ROUNDER).bits_as("i32") for x, factor in pairs]
 
-    with reader.f.loop(0, reader.blocks) as block, reader.groups(block) as places:
+    with f.loop(0, reader.blocks) as block, reader.groups(block) as places:
         vectors = []
         for first, second in zip(places[::2], places[1::2], strict=True):
             pairs = zip(codes(block, first), codes(block, second), strict=True)

@@ -145,4 +145,5 @@ FUNCTIONS: dict[Op, Callable[..., Reg]] = {
     Op.ROUND_TO_BFLOAT16: _bfloat16,
     Op.ROUND_TO_FLOAT16: lambda x: x.to("half").to("float"),
     Op.SIGNED_NIBBLE: lambda word, first_bit: (word << (28 - first_bit)) >> 28,
+    Op.TOP_NIBBLE: lambda word, first_bit: (word << (28 - first_bit)) & -(2**28),
 }

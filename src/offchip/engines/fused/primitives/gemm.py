@@ -13,6 +13,7 @@ from offchip.engines.fused.targets.target import Target
 from offchip.engines.fused.weights import dots
 from offchip.engines.fused.weights.formats import WeightFormat
 from offchip.graph.sizes import Shape, Size, ceil_divide, count, nominal
+from offchip.graph.views import runs
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,14 @@ class Gemm(Primitive):
         if self.only_rows:
             lines.append(f"  only the rows where {show(self.only_rows)}")
         return lines
+
+
+def stretches(a: Tensor, row_axes: int) -> tuple[Shape, Shape, Size]:
+    """A row as stretches of neighbouring elements: their shape, their strides and their length."""
+    assert a.view
+    axes = runs(a.shape[row_axes:], a.view.strides[row_axes:])
+    length = axes.pop()[0] if axes and axes[-1][1] == 1 else 1
+    return tuple(size for size, _ in axes), tuple(stride for _, stride in axes), length
 
 
 def panel_width(target: Target, n: Size) -> int:

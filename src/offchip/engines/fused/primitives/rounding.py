@@ -68,7 +68,7 @@ class RoundedRows(Part):
 
 @dataclass(frozen=True)
 class RoundRows(Primitive):
-    x: Tensor  # (*rows, K), as float32 with neighbours along K side by side
+    x: Tensor  # (*rows, *K), as float32 in memory
     ignored_share: float  # of the K channels, the most that any column of the weights ignores
     result: RoundedRows
 

@@ -29,6 +29,7 @@ class Op(Enum):
     ROUND_TO_BFLOAT16 = "round_to_bfloat16"
     ROUND_TO_FLOAT16 = "round_to_float16"
     SIGNED_NIBBLE = "signed_nibble"
+    TOP_NIBBLE = "top_nibble"  # those bits at the top of the word: SIGNED_NIBBLE times 2**28
 
     # ONNX's pointwise functions. `detail` holds their attributes.
     ABS = "Abs"

@@ -30,7 +30,7 @@ class Use:
     weight: StoredWeight
     target: Target
     m: int  # the typical number of rows of A
-    a_is_matrix: bool  # and not windows that slide over a tensor
+    may_round: bool  # whether A may be copied as int16
 
     @cached_property
     def is_int8(self) -> bool:
@@ -66,7 +66,7 @@ class WeightFormat(NamedTuple):
 
 
 def _suits_int16_activations(use: Use) -> bool:
-    if not (use.target.has_dot_pairs and use.weight.half_precision and use.a_is_matrix):
+    if not (use.target.has_dot_pairs and use.weight.half_precision and use.may_round):
         return False
     if use.m < _LEAST_ROWS_TO_ROUND or use.weight.shape[-2] % 2:
         return False

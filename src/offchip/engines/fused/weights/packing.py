@@ -6,6 +6,7 @@ filled up with copies of the last column.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +76,10 @@ def scaled_blocks(weight: StoredWeight, target: Target, width: int) -> Panels:
 
     offset = nonzero_offset(compressed)
     shift = for_each_code(offset()) if offset else None
-    scale = for_each_code(compressed.scale())
+    scale = for_each_code(scales := compressed.scale())
+    if codes.expr.op is Op.SIGNED_NIBBLE and not shift and scales.dtype == np.float16:
+        # A mask is cheaper than a second shift, and such a scale stays exact.
+        codes, scale = codes.map(lambda x: replace(x, op=Op.TOP_NIBBLE)), scale * 2.0**-28
     return Panels(codes.map(lambda code: weight.scaled(code, shift, scale)))
 
 

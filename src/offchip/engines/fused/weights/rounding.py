@@ -21,7 +21,8 @@ _CHUNK = 2**17  # elements, which stay in the cache
 _CLIPPED_AT = 8192  # steps: a larger weight counts as no more, since a row may have a zero there
 _LEAST_RMS = 1425  # steps, at which rounding adds as much noise as rounding to fp16 does
 _MOST_IGNORED = 0.33  # past this share, even normally distributed rows have many outliers
-_PANELS_KEPT = 0.9  # the others, whose columns ignore the most, keep to float32
+_USUAL_PANELS = 0.9  # of all; the columns of the others ignore more
+_TOLERATED_SHARE = 0.04  # that a panel may ignore beyond the usual
 _LEAST_PANELS = 0.5  # a smaller share would not repay rounding the activations
 _STEP_RANGE = 2.0**-50, 2.0**20  # in which no square or product leaves float32's range
 
@@ -40,7 +41,8 @@ def rounded(weight: StoredWeight, width: int, from_codes: bool) -> RoundedWeight
     allowed = shares[shares <= _MOST_IGNORED]
     if allowed.size < _LEAST_PANELS * shares.size:
         return None
-    share = float(np.quantile(allowed, _PANELS_KEPT, method="higher"))
+    usual = np.quantile(allowed, _USUAL_PANELS, method="higher")
+    share = float(allowed[allowed <= usual + _TOLERATED_SHARE].max())
     return RoundedWeight(Tensor.of(np.where(shares[..., None] <= share, steps, 0)), share)
 
 
