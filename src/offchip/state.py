@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from offchip.engines.base import Engine
+from offchip.engines.base import Engine, as_taken_by
 from offchip.errors import InputError, did_you_mean, listed
 from offchip.inputs.validating import checked_array
-from offchip.spec import Array, Spec, show_shape, usual_shape, working_dtype
+from offchip.spec import Array, Interface, Spec, show_shape, usual_shape, working_dtype
 
 
 class State:
@@ -29,7 +29,9 @@ class State:
         spec = self._spec(name)
         with self._lock:
             array = self._arrays[name]
-            return array.astype(spec.dtype if spec.dtype.kind in "iu" else array.dtype)
+            return array.astype(
+                spec.dtype if spec.dtype.kind in "iu" else working_dtype(spec.dtype)
+            )
 
     def write(self, name: str, value: Any) -> None:
         """Replace one tensor with a copy of `value`."""
@@ -64,6 +66,15 @@ def zero_state(spec: Spec) -> Array:
     return np.zeros(usual_shape(spec), working_dtype(spec.dtype))
 
 
+def new_state(engine: Engine, interface: Interface, rounds: bool) -> State:
+    """Its zeros have the engine's width from the start, so they take no memory until written."""
+    state = State(interface.states, rounds)
+    for position, (name, spec) in enumerate(interface.states.items(), len(interface.inputs)):
+        if position in engine.half_states:
+            state._arrays[name] = np.zeros(usual_shape(spec), np.float16)
+    return state
+
+
 def run_with_state(
     engine: Engine, feed: Sequence[Array], state: State, specs: Mapping[str, Spec]
 ) -> list[Array]:
@@ -77,7 +88,7 @@ def run_with_state(
                 remedy="Make one with make_state().",
             )
     with state._lock:
-        results = engine.run([*feed, *(state._arrays[name] for name in specs)])
+        results = engine.run(as_taken_by(engine, [*feed, *(state._arrays[n] for n in specs)]))
         count = len(results) - len(specs)
         state._arrays.update(zip(specs, results[count:], strict=True))
     return results[:count]

@@ -1,7 +1,9 @@
 """What every engine offers."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from typing import Any, Protocol
+
+import numpy as np
 
 from offchip.base.origin import Cost
 from offchip.errors import RunFailure
@@ -25,6 +27,7 @@ class Engine(Protocol):
 
     name: str
     provider: str  # the first of those that it really uses
+    half_states: Set[int]  # the inputs that it takes, and gives back, as float16 if they fit
 
     def run(self, inputs: Sequence[Array], spent: Collection[tuple[int, int]] = ()) -> list[Array]:
         """The graph's outputs from its inputs, both in order. The results are the caller's own.
@@ -36,3 +39,20 @@ class Engine(Protocol):
 
     def profile(self, inputs: Sequence[Array], runs: int) -> list[Cost]:
         """The time of one run by source op, costliest first."""
+
+
+def as_taken_by(engine: Engine, inputs: Sequence[Array]) -> list[Array]:
+    """The inputs, with each state in the width in which this engine holds it."""
+    return [_narrowed(x) if i in engine.half_states else _widened(x) for i, x in enumerate(inputs)]
+
+
+def _narrowed(x: Array) -> Array:
+    try:
+        with np.errstate(over="raise", under="ignore", invalid="ignore"):
+            return x.astype(np.float16, copy=False)
+    except FloatingPointError:
+        return x
+
+
+def _widened(x: Array) -> Array:
+    return x.astype(np.float32) if x.dtype == np.float16 else x

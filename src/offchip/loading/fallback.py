@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from offchip.base.origin import Cost
-from offchip.engines.base import BrokenAssumption, Engine
+from offchip.engines.base import BrokenAssumption, Engine, as_taken_by
 from offchip.errors import UnsupportedError
 from offchip.loading.files import ModelFiles
 from offchip.loading.options import Options
@@ -21,6 +21,7 @@ class WithFallback:
 
     def __init__(self, engine: Engine, files: ModelFiles, options: Options) -> None:
         self.name, self.provider = engine.name, engine.provider
+        self.half_states = engine.half_states
         self._engine, self._files = engine, files
         self._by_shapes = options.engine == "fused"
         self._options = options if self._by_shapes else replace(options, engine="onnxruntime")
@@ -33,7 +34,8 @@ class WithFallback:
         except BrokenAssumption:
             pass  # so that an error of the substitute's does not carry this one along
         with _as_refusal():
-            return self._substitute(inputs).run(inputs)
+            substitute = self._substitute(inputs)
+            return substitute.run(as_taken_by(substitute, inputs))
 
     def profile(self, inputs: Sequence[Array], runs: int) -> list[Cost]:
         try:
@@ -41,7 +43,8 @@ class WithFallback:
         except BrokenAssumption:
             pass
         with _as_refusal():
-            return self._substitute(inputs).profile(inputs, runs)
+            substitute = self._substitute(inputs)
+            return substitute.profile(as_taken_by(substitute, inputs), runs)
 
     def _substitute(self, inputs: Sequence[Array]) -> Engine:
         shapes = tuple(x.shape for x in inputs) if self._by_shapes else None

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from offchip.base.files import StrPath
 from offchip.base.origin import Cost
-from offchip.engines.base import CPU, Engine, provider_name
+from offchip.engines.base import CPU, Engine, as_taken_by, provider_name
 from offchip.errors import InputError, listed
 from offchip.formats.table import find, format_of
 from offchip.inputs import coding, pixels
@@ -24,7 +24,7 @@ from offchip.loading.options import InRows, InSequences, Options, Overriding
 from offchip.loading.preparing import Prepared, prepare
 from offchip.locate.paths import address_of
 from offchip.spec import Array, Spec
-from offchip.state import State, run_with_state, zero_state
+from offchip.state import State, new_state, run_with_state, zero_state
 
 if TYPE_CHECKING:
     from offchip.graph.source import Source
@@ -134,7 +134,7 @@ class LoadedModel:
         return model
 
     def make_state(self) -> State:
-        return State(self.interface.states, rounds=self.options.precision == "declared")
+        return new_state(self.engine, self.interface, rounds=self.options.precision == "declared")
 
     def stepper(self, feedback: Mapping[str, str] | None = None) -> Stepper:
         return Stepper(self.predict, self.interface, self._ancestry, feedback, self.make_state)
@@ -143,7 +143,8 @@ class LoadedModel:
         if self._has_form_for_sequences and has_more_axes(self.interface, inputs):
             return self._for_sequences.profile(inputs, runs)
         feed = list(checked_feed(self.interface, inputs).values())
-        return self.engine.profile([*feed, *map(zero_state, self.interface.states.values())], runs)
+        feed += map(zero_state, self.interface.states.values())
+        return self.engine.profile(as_taken_by(self.engine, feed), runs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LoadedModel, (self.address, self.options)

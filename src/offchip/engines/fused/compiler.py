@@ -1,6 +1,6 @@
 """Compiles a graph to the folder that `FusedEngine` opens."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
@@ -14,12 +14,12 @@ from offchip.engines.fused.llvm import jit
 from offchip.engines.fused.primitives.attention import with_attention
 from offchip.engines.fused.runtime import executable
 from offchip.engines.fused.runtime.executable import Check, Executable, InPlace, Launch
-from offchip.engines.fused.schedule import fusion, memory
+from offchip.engines.fused.schedule import caches, fusion, memory
 from offchip.engines.fused.schedule.bounds import in_bounds
 from offchip.engines.fused.schedule.builder import Condition, Unfit
 from offchip.engines.fused.schedule.signatures import Fault, Start
 from offchip.engines.fused.schedule.steps import Step
-from offchip.engines.fused.schedule.tensors import Buffer, Storage
+from offchip.engines.fused.schedule.tensors import Buffer, Storage, Tensor
 from offchip.engines.fused.targets.target import Target
 from offchip.engines.fused.translate.translation import (
     Ranges,
@@ -37,12 +37,24 @@ __all__ = ["Unfit", "compile_model", "lacks", "try_translating"]
 
 
 def compile_model(
-    model: ir.Model, folder: Path, target: Target, ranges: Ranges, fast: bool
+    model: ir.Model,
+    folder: Path,
+    target: Target,
+    ranges: Ranges,
+    fast: bool,
+    declared_half: Collection[int] = (),
 ) -> None:
-    """Raises Unfit if the graph has something that this engine lacks."""
+    """Raises Unfit if the graph has something that this engine lacks.
+
+    `declared_half` has the positions, among the inputs, of the states that may be held as float16.
+    """
     progress.tell("scheduling its ops")
     translation = _translated(model, target, ranges, fast)
     steps = _optimised(translation.schedule.steps)
+    updates, states = memory.updates_in_place(steps), Builder.of(model).states
+    of_states = [x for x in updates if x.old.position >= len(translation.inputs) - states]
+    if halves := caches.worth_narrowing(steps, of_states, declared_half):
+        steps = caches.narrowed(steps, halves, translation.schedule.fault(None))
     arena, formulas, module = memory.Arena(steps), Formulas(), Module(target)
     checks = _checks(translation.schedule.conditions, steps, formulas)
     launches, scratch = list[Launch](), set[Size]()
@@ -65,15 +77,12 @@ def compile_model(
         checks=checks,
         launches=launches,
         faults=translation.schedule.faults,
-        inputs=[(x.dtype.name, x.rank) for x in translation.inputs],
-        outputs=[(y.dtype.name, formulas.refs(y.shape)) for y in translation.outputs],
+        inputs=[(_held_as(x, halves), x.rank) for x in translation.inputs],
+        outputs=[(_held_as(y, halves), formulas.refs(y.shape)) for y in translation.outputs],
         slots=formulas.refs(arena.slot_bytes),
         scratch=formulas.refs(scratch),
-        states=Builder.of(model).states,
-        in_place=sorted(
-            InPlace(old.position, new.position, saved)
-            for old, new, saved in memory.updates_in_place(steps)
-        ),
+        states=states,
+        in_place=sorted(InPlace(x.old.position, x.new.position, x.saved) for x in updates),
     ).write(folder)
 
 
@@ -92,6 +101,10 @@ def _translated(model: ir.Model, target: Target, ranges: Ranges, fast: bool) -> 
 def _optimised(steps: Sequence[Step]) -> list[Step]:
     steps = with_attention(memory.without_copies(fusion.fuse(steps)))
     return memory.checks_first(steps) if any(step.updates for step in steps) else steps
+
+
+def _held_as(x: Tensor, halves: Collection[Buffer]) -> str:
+    return (caches.HALF if x.view and x.view.buffer in halves else x.dtype).name
 
 
 def _checks(conditions: list[Condition], steps: Sequence[Step], formulas: Formulas) -> list[Check]:

@@ -6,7 +6,7 @@ import re
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,7 @@ _SILENT = 4  # errors come back as exceptions, so the log would only repeat them
 
 class OrtEngine:
     name = "onnxruntime"
+    half_states: Set[int] = frozenset()
 
     def __init__(
         self,

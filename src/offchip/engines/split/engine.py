@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ class SplitEngine:
     """
 
     name, provider = "fused", CPU
+    half_states: Set[int] = frozenset()
 
     def __init__(self, folder: Path, threads: int | None) -> None:
         listed = json.loads((folder / PARTS).read_bytes())

@@ -9,11 +9,12 @@ from offchip.engines.fused.codegen.panels import Unit, fill_panel, panel_bytes
 from offchip.engines.fused.codegen.rescaling import rescale_int8, rescale_int16
 from offchip.engines.fused.codegen.spans import any_not_finite, load_vectors
 from offchip.engines.fused.llvm.assembly import Reg, Variable
-from offchip.engines.fused.primitives.gemm import Gemm, Int16Products, stretches
+from offchip.engines.fused.primitives.gemm import Gemm, Int16Products
 from offchip.engines.fused.primitives.rounding import ELEMENTS_PER_OUTLIER
 from offchip.engines.fused.schedule.tensors import Tensor
 from offchip.engines.fused.weights import dots
 from offchip.graph.sizes import bounds, count
+from offchip.graph.views import runs
 
 _FEW_ROWS_OF_CODES = 4  # up to here, a panel of floats would cost more than it saves
 _FEW_ROWS_OF_FLOATS = 2
@@ -84,10 +85,11 @@ class Products:
 
     def _heights_to_decode_in_registers(self) -> range:
         """Packed floats gain too, with so few rows that each sum would wait for the last."""
-        gemm = self._gemm
+        gemm, k_axis = self._gemm, len(self._gemm.shape) - 1
+        assert gemm.a.view
         if not self._stored or gemm.column_scale or self._stored.rows != gemm.k:
             return range(0)
-        if stretches(gemm.a, len(gemm.shape) - 1) != ((), (), gemm.k):
+        if runs(gemm.a.shape[k_axis:], gemm.a.view.strides[k_axis:]) != [(gemm.k, 1)]:
             return range(0)
         few = _FEW_ROWS_OF_FLOATS if gemm.is_packed else _FEW_ROWS_OF_CODES
         least, most = bounds(gemm.m)
@@ -110,7 +112,10 @@ class Products:
         microkernel = self._microkernel._replace(dot=dot)
         starts = self._row_starts(a, first, microkernel.rows)
         ahead, pace = self._prefetching(microkernel, first)
-        shape, strides, length = stretches(a, k_axis)
+        k_axes = runs(a.shape[k_axis:], a.view.strides[k_axis:])
+        is_contiguous = bool(k_axes) and k_axes[-1][1] == 1
+        length = k_axes.pop()[0] if is_contiguous else 1
+        shape, strides = tuple(n for n, _ in k_axes), tuple(stride for _, stride in k_axes)
         steps = f.size(length) // dot.k_step
         with f.loop(0, f.size(count(shape))) as stretch:
             done = stretch * steps

@@ -10,7 +10,6 @@ from offchip.engines.fused.codegen.elementary import ROUNDER
 from offchip.engines.fused.codegen.kernel import Kernel
 from offchip.engines.fused.codegen.spans import Span, spans
 from offchip.engines.fused.llvm.assembly import Reg, Variable
-from offchip.engines.fused.primitives.gemm import stretches
 from offchip.engines.fused.primitives.rounding import ELEMENTS_PER_OUTLIER, HEADROOM, RoundRows
 from offchip.engines.fused.schedule.steps import Step
 from offchip.engines.fused.schedule.tensors import Tensor
@@ -45,7 +44,7 @@ class _RowRounder:
         self.ignored_share = rounding.ignored_share
         self.k = self.rounded.codes.shape[-1]
         self.lanes = 2 * f.target.lanes  # two vectors hide each other's latency
-        self.x = self._in_one_stretch(rounding.x)
+        self.x = self._own(rounding.x)
         self.outliers = Variable(f.integer(0))
 
     def emit(self) -> None:
@@ -67,20 +66,6 @@ class _RowRounder:
 
     def _own(self, x: Tensor) -> Reg:
         return self.f.start_of(x, self.rounded.steps.rank, self.row)
-
-    def _in_one_stretch(self, x: Tensor) -> Reg:
-        """The row's address. A convolution's window is first gathered in scratch memory."""
-        f, start = self.f, self._own(x)
-        shape, strides, length = stretches(x, self.rounded.steps.rank)
-        if not shape:
-            return start
-        copy = f.reserve((self.k + self.lanes) * 4)
-        with f.loop(0, f.size(count(shape))) as stretch:
-            source = start + f.distance(shape, strides, stretch) * 4
-            for span in spans(f.size(length), self.lanes, length):
-                vector = (source + span.column * 4).load("float", self.lanes, span.mask)
-                (copy + (stretch * f.size(length) + span.column) * 4).store(vector)
-        return copy
 
     @contextmanager
     def _runs(self) -> Iterator[Reg]:

@@ -24,6 +24,7 @@ from offchip.graph.sizes import Shape, Size, bounds, count
 
 _IN_MEMORY = KINDS | {"float16": "half", "bfloat16": "i16", "bool": "i8"}
 _MOST_UNROLLED = 9
+_HALF_OVERFLOWS = 65520
 
 
 class _Cursor(NamedTuple):
@@ -135,6 +136,10 @@ class Row:
                 return cast(args[0], node.args[0].dtype.name, node.dtype.name)
             case Op.LOOK_UP:
                 return look_up(f.target, *args)
+            case Op.FITS_FLOAT16:
+                size = abs(args[0])
+                self._check(node, (size >= _HALF_OVERFLOWS) & (size < math.inf), at.span)
+                return args[0]
         if node.fault:  # of a division
             self._check(node, args[1].equals(0), at.span)
         return FUNCTIONS[node.op](*args, *node.detail)
@@ -188,9 +193,10 @@ class Row:
 
     def _store(self, node: Expr, value: Reg, indices: Sequence[Reg], at: _Cursor) -> None:
         view = node.view
-        assert view
+        assert view and view.buffer
         place, valid = self._locate(node, indices, at)
-        value, mask = at.span.for_storing(_as_in_memory(value).spread(at.span.lanes))
+        value = value.to(_IN_MEMORY[view.buffer.dtype.name])
+        value, mask = at.span.for_storing(value.spread(at.span.lanes))
         with self._f.when(valid):  # indices that vary along a row are stored one at a time
             if value.lanes == 1 or view.strides[-1] == 1:
                 place.store(value, mask)

@@ -45,6 +45,11 @@ class Attention(Primitive):
         ]
         return [*self.scoring.primitive.reads, *loads, self.mixing.b]
 
+    @property
+    def evaluates(self) -> list[Tensor]:
+        assert self.scoring.primitive
+        return [*self.scoring.primitive.evaluates, self.mixing.b]
+
     def describe(self, show: Callable[[Any], str]) -> list[str]:
         stages = [*show(self.scoring).splitlines(), *show(self.weighting).splitlines()]
         return ["attention, a few rows at a time:", *stages, *self.mixing.describe(show)]

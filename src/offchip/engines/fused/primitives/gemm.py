@@ -13,7 +13,6 @@ from offchip.engines.fused.targets.target import Target
 from offchip.engines.fused.weights import dots
 from offchip.engines.fused.weights.formats import WeightFormat
 from offchip.graph.sizes import Shape, Size, ceil_divide, count, nominal
-from offchip.graph.views import runs
 
 
 @dataclass(frozen=True)
@@ -84,6 +83,10 @@ class Gemm(Primitive):
         return [*rows, *in_int16, self.b, *filter(None, (self.column_scale, self.only_rows))]
 
     @property
+    def evaluates(self) -> list[Tensor]:
+        return [] if self.weight_format else [self.b]
+
+    @property
     def skips_rows(self) -> bool:
         return self.only_rows is not None
 
@@ -102,14 +105,6 @@ class Gemm(Primitive):
         if self.only_rows:
             lines.append(f"  only the rows where {show(self.only_rows)}")
         return lines
-
-
-def stretches(a: Tensor, row_axes: int) -> tuple[Shape, Shape, Size]:
-    """A row as stretches of neighbouring elements: their shape, their strides and their length."""
-    assert a.view
-    axes = runs(a.shape[row_axes:], a.view.strides[row_axes:])
-    length = axes.pop()[0] if axes and axes[-1][1] == 1 else 1
-    return tuple(size for size, _ in axes), tuple(stride for _, stride in axes), length
 
 
 def panel_width(target: Target, n: Size) -> int:

@@ -68,7 +68,7 @@ class RoundedRows(Part):
 
 @dataclass(frozen=True)
 class RoundRows(Primitive):
-    x: Tensor  # (*rows, *K), as float32 in memory
+    x: Tensor  # (*rows, K), as float32 with neighbours along K side by side
     ignored_share: float  # of the K channels, the most that any column of the weights ignores
     result: RoundedRows
 
@@ -85,4 +85,5 @@ class RoundRows(Primitive):
         return [
             f"{show(rows.codes)} = {show(self.x)} as int16, in steps of {show(rows.steps)}",
             f"{show(rows.outlier_values)} = its outliers, {show(rows.outlier_counts)} a row",
+            f"  a column may ignore {self.ignored_share:.0%} of a row",
         ]

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +30,7 @@ from offchip.graph.sizes import Formula
 from offchip.spec import Array
 
 _MOST_PLANS = 64
+_OVERFLOW = "a state does not fit in float16."
 
 
 class FusedEngine:
@@ -46,6 +47,7 @@ class FusedEngine:
         self._planner = Planner(executable, kernels, self._threads)
         self._pool = Pool(library, self._threads)
         self._types = [(np.dtype(name), rank) for name, rank in executable.inputs]
+        self.half_states: Set[int] = {i for i, x in enumerate(self._types) if x[0] == np.float16}
         # The inputs whose elements decide sizes.
         self._deciding = sorted({a for f, a, _ in executable.formulas if f is Formula.ELEMENT})
         self._whole = Slice(0, len(names))
@@ -83,6 +85,8 @@ class FusedEngine:
         return times
 
     def _plan(self, inputs: Sequence[Array]) -> Plan:
+        if any(inputs[i].dtype != np.float16 for i in self.half_states):
+            raise BrokenAssumption(_OVERFLOW)
         for x, (dtype, rank) in zip(inputs, self._types, strict=True):
             if not (x.dtype == dtype and x.ndim == rank and x.flags.c_contiguous):
                 raise InputError(f"an input is not a contiguous array of {dtype} with {rank} axes.")
@@ -149,6 +153,8 @@ class FusedEngine:
         seconds = time.perf_counter() - started
         if fault := space.fault:
             cause, origin = self._executable.faults[fault - 1]
+            if cause is None:
+                raise BrokenAssumption(_OVERFLOW)
             raise RunFailure(f"{cause}.", op=origin)
         return seconds
 

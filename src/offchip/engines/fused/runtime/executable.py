@@ -87,7 +87,7 @@ class Executable(NamedTuple):
     formulas: list[tuple[Formula, int, int]]
     checks: list[Check]
     launches: list[Launch]
-    faults: list[tuple[str, Origin]]  # what a kernel's fault code means, counting from one
+    faults: list[tuple[str | None, Origin]]  # by a kernel's code, from one; a message as in `Check`
     inputs: list[tuple[str, int]]  # type and rank
     outputs: list[tuple[str, list[Ref]]]  # type and shape
     slots: list[Ref]  # the bytes of each part of the arena

@@ -7,12 +7,17 @@ from offchip.graph.sizes import Shape, Size, at_most, count, maximum, minimum
 
 def in_bounds(step: Step) -> set[Size]:
     """Conditions under which all that a step touches lies inside its buffers."""
-    reaches = [(node.view, step.shape) for node in step.nodes if node.view]
+    is_empty = at_most(count(step.shape), 0)
+    return {maximum(is_empty, _inside(view, shape, step.window)) for view, shape in touched(step)}
+
+
+def touched(step: Step) -> list[tuple[View, Shape]]:
+    """Each view that the step reads or writes, with the shape that it goes through."""
+    views = [(node.view, step.shape) for node in step.nodes if node.view]
     if primitive := step.primitive:
         operands = [*primitive.reads, *primitive.writes]
-        reaches += [(view, x.shape) for x in operands for view in x.views]
-    is_empty = at_most(count(step.shape), 0)
-    return {maximum(is_empty, _inside(view, shape, step.window)) for view, shape in reaches}
+        views += [(view, x.shape) for x in operands for view in x.views]
+    return views
 
 
 def reach(view: View, shape: Shape, window: Shape = ()) -> tuple[Size, Size]:

@@ -60,7 +60,7 @@ class Schedule:
         self.symbols: set[Size] = set()  # the inputs' flexible sizes
         self.steps: list[Step] = []
         self.conditions: list[Condition] = []
-        self.faults: list[tuple[str, Origin]] = []
+        self.faults: list[tuple[str | None, Origin]] = []
         self.epilogue_results: set[Buffer] = set()  # what the steps with a primitive store
         self.repetitions: dict[Buffer, Repetition] = {}  # by the buffer of the copy
 
@@ -95,8 +95,8 @@ class Schedule:
             self.assume(equal)
         return b if self._is_simple(b) else a
 
-    def fault(self, message: str) -> int:
-        """The code by which a kernel reports this."""
+    def fault(self, message: str | None) -> int:
+        """The code by which a kernel reports this. Without a message, an assumption has broken."""
         self.faults.append((message, self.origin))
         return len(self.faults)
 

@@ -65,19 +65,24 @@ def checks_first(steps: Sequence[Step]) -> list[Step]:
     return sorted(steps, key=lambda step: step not in early)
 
 
-def updates_in_place(steps: Sequence[Step]) -> list[tuple[Buffer, Buffer, list[int]]]:
-    """Each input that an output may be written over, that output, and the steps that it saves.
+class Update(NamedTuple):
+    """An output that may be written over an input."""
 
-    It is only worth it for an output that is partly a copy of the input.
-    """
+    old: Buffer
+    new: Buffer
+    saved: list[int]  # the steps that would then copy memory onto itself
+
+
+def updates_in_place(steps: Sequence[Step]) -> list[Update]:
+    """It is only worth it for an output that is partly a copy of the input."""
     pairs = {
         (old, new)
         for step in steps
         for old, new in itertools.product(step.reads, step.writes)
         if step.is_copy and (old.storage, new.storage) == (Storage.INPUT, Storage.OUTPUT)
     }
-    found = [(old, new, _saved_by_overwriting(steps, old, new)) for old, new in pairs]
-    return [(old, new, saved) for old, new, saved in found if saved]
+    found = [Update(old, new, _saved_by_overwriting(steps, old, new)) for old, new in pairs]
+    return [update for update in found if update.saved]
 
 
 def _saved_by_overwriting(steps: Sequence[Step], old: Buffer, new: Buffer) -> list[int]:

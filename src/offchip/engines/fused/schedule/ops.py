@@ -23,6 +23,7 @@ class Op(Enum):
     CAST = "cast"
     EXP_OF_NEGATIVE = "exp_of_negative"  # cheaper than EXP, and only for x <= 0
     FINITE_OR_ZERO = "finite_or_zero"
+    FITS_FLOAT16 = "fits_float16"  # the argument; it is a fault if float16 would make it infinite
     LOOK_UP = "look_up"  # an index, and then the vectors that hold a table
     MAGNITUDE_BITS = "magnitude_bits"  # the bits of abs(x), in whose order NaN is the greatest
     NIBBLE = "nibble"  # the four bits of a word that start at a given bit

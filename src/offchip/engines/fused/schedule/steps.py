@@ -45,6 +45,11 @@ class Primitive(Part, ABC):
         return []
 
     @property
+    def evaluates(self) -> list[Tensor]:
+        """Those of `reads` that may be any expression, and need not lie in memory as they are."""
+        return []
+
+    @property
     def skips_rows(self) -> bool:
         """Whether the step may leave some of what it stores to as it was."""
         return False

@@ -20,7 +20,6 @@ from offchip.graph.views import runs
 RightSide = Tensor | StoredWeight
 PRODUCT = Expr(Op.PRIMITIVE, FLOAT)  # in an epilogue, one element of the GEMM's result
 _LEAST_SIDE_FOR_INT16 = 128  # of a weight; a smaller one does not repay rounding each row
-_MOST_CODES_OF_WINDOWS = 2**22
 
 
 def right_side(node: Node) -> RightSide:
@@ -44,16 +43,11 @@ def multiply(s: Schedule, a: Tensor, b: RightSide, k_axes: int = 1) -> Tensor:
         return result
     if n == 1:
         return _one_column(s, a, b, k_axes)
-    # Windows overlap, so their codes take much more memory and time than the tensor's own would.
-    may_round = k_axes == 1 or (
-        nominal(n) >= _LEAST_SIDE_FOR_INT16 and sizes.bounds(a.size)[1] <= _MOST_CODES_OF_WINDOWS
-    )
-    gemm = prepared_gemm(s, a, b, k_axes, may_round=may_round)
-    s.add(result.shape, store(result, PRODUCT), primitive=gemm)
+    s.add(result.shape, store(result, PRODUCT), primitive=prepared_gemm(s, a, b, k_axes))
     return result
 
 
-def prepared_gemm(s: Schedule, a: Tensor, b: RightSide, k_axes: int, *, may_round: bool) -> Gemm:
+def prepared_gemm(s: Schedule, a: Tensor, b: RightSide, k_axes: int) -> Gemm:
     """The primitive, once A and B are in the forms that it reads. The caller adds its step."""
     if k_axes == 1:
         a = contiguous_along(s, a, a.rank - 1)
@@ -61,15 +55,15 @@ def prepared_gemm(s: Schedule, a: Tensor, b: RightSide, k_axes: int, *, may_roun
     width = panel_width(s.target, shape[-1])
     if isinstance(b, Tensor):
         return Gemm(shape, batch_axes, a, b, width)
-    use = Use(b, s.target, nominal(count(shape[batch_axes:-1])), may_round)
+    use = Use(b, s.target, m=nominal(count(shape[batch_axes:-1])), a_is_matrix=k_axes == 1)
     weight_format = format_for(use)
     panels = weight_format.pack(b, s.target, width)
     gemm = Gemm(shape, batch_axes, a, panels.tensor, width, weight_format, panels.column_scale)
     if weight_format.activations == INT16:
-        rows = _rounded(s, gemm, use.ignored_share, is_optional=False)
+        rows = _rounded(s, a, use.ignored_share, is_optional=False)
         return replace(gemm, a=rows.codes, rounded=rows)
     if _may_gain_from_int16(use, gemm) and (weight := rounded(b, width, not gemm.is_packed)):
-        rows = _rounded(s, gemm, weight.ignored_share, is_optional=True)
+        rows = _rounded(s, a, weight.ignored_share, is_optional=True)
         return replace(gemm, int16=Int16Products(rows, weight.column_steps))
     return gemm
 
@@ -78,7 +72,7 @@ def gemm_by_time(s: Schedule, a: Tensor, b: StoredWeight) -> Gemm:
     """(time, M, K) in memory, times (K, N). A need not be complete until its time comes."""
     times, m, _ = a.shape
     width = panel_width(s.target, b.shape[-1])
-    weight_format = format_for(Use(b, s.target, m=1, may_round=False))
+    weight_format = format_for(Use(b, s.target, m=1, a_is_matrix=False))
     panels, scale = weight_format.pack(b, s.target, width)
     panels = panels.expanded((times, *panels.shape))
     scale = scale and scale.expanded((times, *scale.shape))
@@ -86,7 +80,7 @@ def gemm_by_time(s: Schedule, a: Tensor, b: StoredWeight) -> Gemm:
 
 
 def _may_gain_from_int16(use: Use, gemm: Gemm) -> bool:
-    if not (use.target.has_dot_pairs and use.weight.half_precision and use.may_round):
+    if not (use.target.has_dot_pairs and use.weight.half_precision and use.a_is_matrix):
         return False
     *_, k, n = use.weight.shape
     block = count(gemm.b.shape[gemm.batch_axes + 2 : -1]) if not gemm.is_packed else k
@@ -105,19 +99,18 @@ def contiguous_along(s: Schedule, x: Tensor, axis: int) -> Tensor:
     return s.materialise(x, [*(a for a in range(x.rank) if a != axis), axis])
 
 
-def _rounded(s: Schedule, gemm: Gemm, ignored_share: float, *, is_optional: bool) -> RoundedRows:
+def _rounded(s: Schedule, a: Tensor, ignored_share: float, *, is_optional: bool) -> RoundedRows:
     """GEMMs that read the same rows share one rounding, which must suit them all."""
-    a, shape = gemm.a, (*gemm.shape[:-1], gemm.k)
     for i, step in enumerate(s.steps):
         earlier = step.primitive
         if not isinstance(earlier, RoundRows) or earlier.result.is_optional != is_optional:
             continue
-        if (earlier.x.view, earlier.x.shape, step.shape) == (a.view, a.shape, shape):
+        if (earlier.x.view, step.shape) == (a.view, a.shape):
             shared = replace(earlier, ignored_share=max(earlier.ignored_share, ignored_share))
             s.steps[i] = replace(step, primitive=shared)
             return shared.result
-    rows = RoundedRows.empty(shape, is_optional)
-    s.add(shape, primitive=RoundRows(a, ignored_share, rows))
+    rows = RoundedRows.empty(a.shape, is_optional)
+    s.add(a.shape, primitive=RoundRows(a, ignored_share, rows))
     return rows
 
 

@@ -30,7 +30,7 @@ class Use:
     weight: StoredWeight
     target: Target
     m: int  # the typical number of rows of A
-    may_round: bool  # whether A may be copied as int16
+    a_is_matrix: bool  # and not windows that slide over a tensor
 
     @cached_property
     def is_int8(self) -> bool:
@@ -66,7 +66,7 @@ class WeightFormat(NamedTuple):
 
 
 def _suits_int16_activations(use: Use) -> bool:
-    if not (use.target.has_dot_pairs and use.weight.half_precision and use.may_round):
+    if not (use.target.has_dot_pairs and use.weight.half_precision and use.a_is_matrix):
         return False
     if use.m < _LEAST_ROWS_TO_ROUND or use.weight.shape[-2] % 2:
         return False

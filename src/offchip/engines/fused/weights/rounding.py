@@ -22,7 +22,7 @@ _CLIPPED_AT = 8192  # steps: a larger weight counts as no more, since a row may 
 _LEAST_RMS = 1425  # steps, at which rounding adds as much noise as rounding to fp16 does
 _MOST_IGNORED = 0.33  # past this share, even normally distributed rows have many outliers
 _USUAL_PANELS = 0.9  # of all; the columns of the others ignore more
-_TOLERATED_SHARE = 0.04  # that a panel may ignore beyond the usual
+_TOLERATED_SHARE = 0.02  # that a panel may ignore beyond the usual
 _LEAST_PANELS = 0.5  # a smaller share would not repay rounding the activations
 _STEP_RANGE = 2.0**-50, 2.0**20  # in which no square or product leaves float32's range
 

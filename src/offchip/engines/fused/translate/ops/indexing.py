@@ -35,7 +35,7 @@ def gather(s: Schedule, node: Node) -> Tensor:
 def _from_panels(s: Schedule, table: StoredWeight, indices: Tensor) -> Tensor | None:
     """Gather from the table as a GEMM packs its transpose. Equal constants are held once."""
     (entries, length), weight = table.shape, table.permuted([1, 0])
-    weight_format = format_for(Use(weight, s.target, m=1, may_round=False))
+    weight_format = format_for(Use(weight, s.target, m=1, a_is_matrix=True))
     width = panel_width(s.target, entries)
     panels, scale = weight_format.pack(weight, s.target, width)
     if panels.expr.op is Op.LOOK_UP or count(panels.shape[1:-1]) != length:
