@@ -1,7 +1,7 @@
-"""The kernel for `Attention`. A unit of work is one block of one head's queries.
+"""The kernel for `Attention`. A unit of work is a few queries of one head.
 
-The head's keys and values are made into panels once for the block. Then a few queries at a time
-go through the three stages, while their scores stay in the cache.
+They go through the three stages while their scores stay in the cache. A thread makes a head's keys
+and values into panels when it comes to that head, and keeps them for its next units.
 """
 
 from dataclasses import replace
@@ -22,24 +22,25 @@ _WEIGHTING_CYCLES = 16  # for a vector of scores
 def attention_kernel(f: Kernel, step: Step) -> None:
     attention = step.primitive
     assert isinstance(attention, Attention)
-    scoring = GemmCode(f, attention.scoring, granule=_QUERIES)
-    mixing = GemmCode(f, replace(step, primitive=attention.mixing))
-    gemm, block = scoring.gemm, scoring.block_rows
+    scoring = GemmCode(f, attention.scoring, block_rows=_QUERIES)
+    mixing = GemmCode(f, replace(step, primitive=attention.mixing), block_rows=_QUERIES)
+    gemm = scoring.gemm
     vectors = gemm.batch * gemm.m * ceil_divide(gemm.n, f.target.lanes)
-    f.units = gemm.batch * ceil_divide(gemm.m, block)
+    f.units = gemm.batch * ceil_divide(gemm.m, _QUERIES)
     f.work = scoring.work + vectors * _WEIGHTING_CYCLES + mixing.work
     f.is_compute_bound = True
     scores = f.reserve(_QUERIES * gemm.n * 4)  # each weight takes the place of its score
     with f.each_unit() as unit:
-        head, first_row, rows = scoring.block(unit)
+        head, first, queries = scoring.block(unit)
         keys, values = _Panels(f, scoring, head), _Panels(f, mixing, head)
-        with f.loop(0, rows, _QUERIES) as done:
-            first, queries = first_row + done, (rows - done).at_most(_QUERIES)
-            f.in_scratch = dict.fromkeys(attention.inner, scores + first * f.size(gemm.n) * -4)
-            keys.multiply(first, queries)
-            with f.loop(first, first + queries) as row:
-                whole_row(f, attention.weighting, row)
-            values.multiply(first, queries)
+        with f.unless_kept(head):
+            keys.fill()
+            values.fill()
+        f.in_scratch = dict.fromkeys(attention.inner, scores + first * f.size(gemm.n) * -4)
+        keys.multiply(first, queries)
+        with f.loop(first, first + queries) as row:
+            whole_row(f, attention.weighting, row)
+        values.multiply(first, queries)
 
 
 class _Panels:
@@ -49,8 +50,11 @@ class _Panels:
         self._f, self._code, self._head = f, code, head
         self._bytes = f.size(panel_bytes(f, code.gemm))
         self._start = f.reserve(code.panels * panel_bytes(f, code.gemm))
+
+    def fill(self) -> None:
+        f, code = self._f, self._code
         with f.loop(0, f.size(code.panels)) as panel:
-            unit = code.unit(head, f.integer(0), f.integer(0), panel)
+            unit = code.unit(self._head, f.integer(0), f.integer(0), panel)
             fill_panel(f, code.gemm, unit, self._start + panel * self._bytes)
 
     def multiply(self, first_row: Reg, rows: Reg) -> None:

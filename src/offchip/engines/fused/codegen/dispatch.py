@@ -69,6 +69,7 @@ def _take_part(target: Target) -> Function:
     with f.forever() as over:
         with f.loop(first, end) as i:
             launch = _Launch(entries + i * (8 * len(Entry)), addresses, scratch)
+            scratch.store(f.integer(0))  # see `Kernel.unless_kept`
             finished = counters + i * (threads + 1) * LINE
             with f.when(launch.tasks.equals(1) & thread.equals(0)):
                 launch.run(f.integer(0))

@@ -40,11 +40,11 @@ def gemm_kernel(f: Kernel, step: Step) -> None:
 class GemmCode:
     """A block, and each part of one that is done apart, must start a tile.
 
-    With a fixed M, there is code only for a full tile and for the very last. A block has a multiple
-    of `granule` rows, which is by default one tile.
+    With a fixed M, there is code only for a full tile and for the very last. So `block_rows` must be
+    a whole number of tiles.
     """
 
-    def __init__(self, f: Kernel, step: Step, granule: int | None = None) -> None:
+    def __init__(self, f: Kernel, step: Step, block_rows: int | None = None) -> None:
         assert isinstance(step.primitive, Gemm)
         self._f, self._step, self.gemm = f, step, step.primitive
         gemm, self._width = self.gemm, self.gemm.panel_width
@@ -52,7 +52,7 @@ class GemmCode:
         self._height = Microkernel.tallest(f.target, self._vectors, gemm.dot).rows
         self._sums = f.reserve(self._height * self._width * 4)
         self.panels = ceil_divide(gemm.n, self._width)
-        self.block_rows = self._block_rows(granule or self._height)
+        self.block_rows = block_rows or self._block_rows()
         self.units = gemm.batch * ceil_divide(gemm.m, self.block_rows) * self.panels
         result_vectors = gemm.batch * gemm.m * self.panels * self._vectors
         self.work = result_vectors * (gemm.k + _EPILOGUE_CYCLES)
@@ -96,7 +96,7 @@ class GemmCode:
         with f.when(~wanted.get().equals(0)):
             yield
 
-    def _block_rows(self, granule: int) -> Size:
+    def _block_rows(self) -> Size:
         """Blocks are alike in size, and one or even in number, so threads can take whole ones."""
         gemm = self.gemm
         assert gemm.a.view
@@ -106,8 +106,8 @@ class GemmCode:
             most *= 2
         even = ceil_divide(gemm.m, 2 * most) * 2
         blocks = minimum(even, ceil_divide(gemm.m, most) * 2 - 1)  # the second is less only if 1
-        granules = ceil_divide(gemm.m, maximum(blocks, 1) * granule)
-        return maximum(granules, 1) * granule
+        tiles = ceil_divide(gemm.m, maximum(blocks, 1) * self._height)
+        return maximum(tiles, 1) * self._height
 
     def _start(self, view: View, row: Reg, unit: Unit) -> Reg:
         """The address of a view of the epilogue, at the first column of the unit."""

@@ -40,7 +40,7 @@ class Kernel(Function):
         self.target = target
         self.arguments: list[Argument] = []
         self.routines: dict[str, Routine] = {}  # that it calls
-        self.scratch_bytes: Size = 0
+        self.scratch_bytes: Size = LINE  # the first line is for `unless_kept`
         self.units: Size = 0
         self.work: Size = 0  # of all units together; roughly, in processor cycles
         self.is_compute_bound = False  # or else `work` counts on its memory being cached
@@ -102,6 +102,14 @@ class Kernel(Function):
         self.scratch_bytes += ceil_divide(size, LINE) * LINE
         with self.at_entry():
             return self.parameters[2] + offset
+
+    @contextmanager
+    def unless_kept(self, number: Reg) -> Iterator[None]:
+        """The block is skipped if it was for this number that the thread last ran it in a launch."""
+        mark = self.parameters[2]  # `dispatch` clears it
+        with self.when(~mark.load("i64").equals(number + 1)):
+            yield
+            mark.store(number + 1)
 
     def call_routine(self, routine: Routine, arguments: Sequence[Reg]) -> None:
         self.routines[routine.name] = routine
