@@ -22,6 +22,8 @@ from offchip.spec import (
 )
 
 _MOST_SHAPES_SHOWN = 12
+_FLOAT32 = np.dtype(np.float32)
+_FLOATS = {_FLOAT32, np.dtype(np.float16)}  # the graph takes both as float32
 
 
 def checked_feed(interface: Interface, inputs: Mapping[str, Any]) -> dict[str, Array]:
@@ -41,13 +43,14 @@ def checked_feed(interface: Interface, inputs: Mapping[str, Any]) -> dict[str, A
 
 
 def checked_array(spec: Spec, value: Any, role: str = "input") -> Array:
+    is_float32 = type(value) is np.ndarray and value.dtype == _FLOAT32 and spec.dtype in _FLOATS
     if spec.image:
         array = images.to_tensor(spec, _converted(spec, images.pixels(spec, value), role))
     elif spec.kind != "tensor":
         array = _converted(spec, coding.encoded(spec, value), role)
     elif type(value) is float and spec.tabular and spec.dtype == np.float64:
         array = np.array(value)
-    elif type(value) is np.ndarray and value.dtype == spec.dtype == np.float32:
+    elif is_float32:
         array = value
     else:
         array = _converted(spec, value, role)

@@ -8,6 +8,7 @@ import numpy as np
 from blake3 import blake3
 
 from offchip.engines.fused.codegen import dispatch
+from offchip.engines.fused.codegen.formulas import evaluate
 from offchip.engines.fused.codegen.kernel import Argument, Kernel, Routine
 from offchip.engines.fused.codegen.table import generate
 from offchip.engines.fused.llvm.assembly import Function
@@ -72,12 +73,13 @@ class Module:
     def text(self) -> str:
         routines = {name: self._routines[name].emit() for name in sorted(self._routines)}
         functions = self._kernels | routines | dispatch.functions(self._target)
+        functions["evaluate"] = evaluate()
         declarations = {line for f in functions.values() for line in f.declarations}
         return "\n".join([*(f.text(name) for name, f in functions.items()), *sorted(declarations)])
 
 
 class Formulas:
-    """Flattens sizes to the list that `Planner.values` works through."""
+    """Flattens sizes to the list that an `Evaluator` works through."""
 
     def __init__(self) -> None:
         self.entries: list[tuple[Formula, int, int]] = []

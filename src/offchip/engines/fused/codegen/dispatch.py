@@ -18,13 +18,29 @@ _IDLE_SPINS = 2048  # about a millisecond, to bridge the time between calls in a
 
 
 def functions(target: Target) -> dict[str, Function]:
-    return {"take_part": _take_part(target), "lead": _lead(target), "assist": _assist(target)}
+    shared = {"take_part": _take_part(target), "lead": _lead(target), "assist": _assist(target)}
+    return {"work_alone": _work_alone(), **shared}
+
+
+def _work_alone() -> Function:
+    """`work_alone(job, _)` does each launch as one task."""
+    f = Function("ptr", "i64")
+    job = f.parameters[0]
+    with f.forever() as over:
+        with _launches(job, f.integer(0)) as launch:
+            with f.when(launch.tasks > 0):
+                launch.run_whole()
+            f.leave(over, _has_failed(job))
+        f.leave(over)
+    return f
 
 
 def _lead(target: Target) -> Function:
     """`lead(job, board)` returns when the job is done and no helper is looking at it."""
     f = Function("ptr", "ptr")
     job, board = f.parameters
+    with _launches(job, f.integer(0)) as launch, f.loop(0, _number(job, Job.THREADS) + 1) as line:
+        (launch.finished + line * LINE).store(f.integer(0))
     _change(_field(board, Board.JOB), "xchg", f.emit("i64", 1, f"ptrtoint {job} to i64"))
     _change(_field(board, Board.SERIAL), "add", f.integer(1))
     f.call("take_part", "void", 1, [job, board, f.integer(0)])
@@ -57,45 +73,55 @@ def _take_part(target: Target) -> Function:
     """`take_part(job, board, thread)` works on each launch, and waits until that is complete."""
     f = Function("ptr", "ptr", "i64")
     job, board, thread = f.parameters
-    first, end, threads, scratch_bytes = (
-        _field(job, name).load("i64")
-        for name in (Job.FIRST, Job.END, Job.THREADS, Job.SCRATCH_BYTES)
-    )
-    entries, addresses, scratch, counters = (
-        _field(job, name).load("ptr")
-        for name in (Job.ENTRIES, Job.ADDRESSES, Job.SCRATCH, Job.COUNTERS)
-    )
-    scratch += thread * scratch_bytes
+    threads = _number(job, Job.THREADS)
     with f.forever() as over:
-        with f.loop(first, end) as i:
-            launch = _Launch(entries + i * (8 * len(Entry)), addresses, scratch)
-            scratch.store(f.integer(0))  # see `Kernel.unless_kept`
-            finished = counters + i * (threads + 1) * LINE
+        with _launches(job, thread) as launch, f.when(launch.tasks > 0):
             with f.when(launch.tasks.equals(1) & thread.equals(0)):
-                launch.run(f.integer(0))
-            with f.when(launch.tasks > 1), f.loop(0, threads) as turn:
-                owner = (thread + turn) % threads
-                launch.run_share(owner, threads, taken=finished + (owner + 1) * LINE)
-            with f.when(launch.tasks_run.get() > 0):
-                _change(finished, "add", launch.tasks_run.get())
+                launch.run_whole()
+                # Unlike an addition, this need not wait for the line that others are watching.
+                f.do(f"store atomic i64 1, {launch.finished} release, align 8")
+            with f.when(launch.tasks > 1):
+                with f.loop(0, threads) as turn:
+                    owner = (thread + turn) % threads
+                    launch.run_share(owner, threads, taken=launch.finished + (owner + 1) * LINE)
+                _change(launch.finished, "add", launch.tasks_run.get())
             with _waiting(f, target, board) as (done, _):
-                complete = _read(finished) >= launch.tasks
-                f.leave(over, ~_read(addresses + 8 * FAULT).equals(0))
+                complete = _read(launch.finished) >= launch.tasks
+                f.leave(over, _has_failed(job))
                 f.leave(done, complete)
         f.leave(over)
     return f
 
 
+@contextmanager
+def _launches(job: Reg, thread: Reg) -> Iterator["_Launch"]:
+    scratch = _field(job, Job.SCRATCH).load("ptr") + thread * _number(job, Job.SCRATCH_BYTES)
+    with job.f.loop(_number(job, Job.FIRST), _number(job, Job.END)) as number:
+        scratch.store(job.f.integer(0))  # see `Kernel.unless_kept`
+        yield _Launch(job, number, scratch)
+
+
+def _has_failed(job: Reg) -> Reg:
+    return ~_read(_field(job, Job.ADDRESSES).load("ptr") + 8 * FAULT).equals(0)
+
+
 class _Launch:
     """One entry of a job, as one thread sees it."""
 
-    def __init__(self, entry: Reg, addresses: Reg, scratch: Reg) -> None:
-        self._f, self._kernel = entry.f, _field(entry, Entry.KERNEL).load("ptr")
-        self._arguments = [_field(entry, Entry.ARGUMENTS).load("ptr"), addresses, scratch]
-        self._first_unit = _field(entry, Entry.FIRST_UNIT).load("i64")
-        self._units = _field(entry, Entry.UNITS).load("i64")
-        self.tasks = _field(entry, Entry.TASKS).load("i64")
-        self.tasks_run = Variable(self._f.integer(0))
+    def __init__(self, job: Reg, number: Reg, scratch: Reg) -> None:
+        entry = _field(job, Job.ENTRIES).load("ptr") + number * (8 * len(Entry))
+        self._f, self._kernel = job.f, _field(entry, Entry.KERNEL).load("ptr")
+        arguments, addresses = _field(entry, Entry.ARGUMENTS), _field(job, Job.ADDRESSES)
+        self._arguments = [arguments.load("ptr"), addresses.load("ptr"), scratch]
+        self._first_unit = _number(entry, Entry.FIRST_UNIT)
+        self._units = _number(entry, Entry.UNITS)
+        self.tasks, self.tasks_run = _number(entry, Entry.TASKS), Variable(job.f.integer(0))
+        lines = number * (_number(job, Job.THREADS) + 1)
+        self.finished = _field(job, Job.COUNTERS).load("ptr") + lines * LINE  # counts the tasks
+
+    def run_whole(self) -> None:
+        units = [self._first_unit, self._first_unit + self._units]
+        self._f.call(self._kernel, "void", 1, [*self._arguments, *units])
 
     def run(self, task: Reg) -> None:
         begin, end = (self._first_unit + self._units * n // self.tasks for n in (task, task + 1))
@@ -127,6 +153,10 @@ def _waiting(f: Function, target: Target, board: Reg) -> Iterator[tuple[str, Reg
 
 def _field(record: Reg, name: IntEnum) -> Reg:
     return record + 8 * name
+
+
+def _number(record: Reg, name: IntEnum) -> Reg:
+    return _field(record, name).load("i64")
 
 
 def _read(place: Reg) -> Reg:

@@ -40,8 +40,8 @@ def gemm_kernel(f: Kernel, step: Step) -> None:
 class GemmCode:
     """A block, and each part of one that is done apart, must start a tile.
 
-    With a fixed M, there is code only for a full tile and for the very last. So `block_rows` must be
-    a whole number of tiles.
+    With a fixed M, there is code only for a full tile and for the very last. So `block_rows` must
+    be a whole number of tiles.
     """
 
     def __init__(self, f: Kernel, step: Step, block_rows: int | None = None) -> None:

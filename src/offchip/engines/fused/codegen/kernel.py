@@ -105,7 +105,7 @@ class Kernel(Function):
 
     @contextmanager
     def unless_kept(self, number: Reg) -> Iterator[None]:
-        """The block is skipped if it was for this number that the thread last ran it in a launch."""
+        """Skips the block if, in this launch, the thread last ran it for the same number."""
         mark = self.parameters[2]  # `dispatch` clears it
         with self.when(~mark.load("i64").equals(number + 1)):
             yield

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 from offchip.errors import UnsupportedError
 
+_OF_TWO = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
 _llvm_lock = threading.Lock()  # llvmlite locks each call, but its engines share state
 
 
@@ -68,6 +71,10 @@ class Library:
         address: int = self._jit.get_function_address(function)
         assert address, function
         return address
+
+    def function(self, name: str) -> Callable[[int, int], None]:
+        """One that takes two addresses or integers. It runs without the GIL."""
+        return _OF_TWO(self.address(name))
 
 
 def _backend(machine: Machine) -> Any:

@@ -22,9 +22,11 @@ from offchip.engines.fused.runtime.executable import (
     Executable,
     InPlace,
 )
+from offchip.engines.fused.runtime.formulas import Evaluator
+from offchip.engines.fused.runtime.memory import aligned
 from offchip.engines.fused.runtime.plan import Plan, Planner, Slice
 from offchip.engines.fused.runtime.pool import Pool
-from offchip.engines.fused.runtime.workspace import Workspace, aligned
+from offchip.engines.fused.runtime.workspace import Workspace
 from offchip.errors import InputError, RunFailure
 from offchip.graph.sizes import Formula
 from offchip.spec import Array
@@ -45,9 +47,14 @@ class FusedEngine:
         addresses = {name: library.address(name) for name in set(names)}
         kernels = np.array([addresses[name] for name in names], np.int64)
         self._planner = Planner(executable, kernels, self._threads)
+        self._evaluator = Evaluator(executable.formulas, library)
         self._pool = Pool(library, self._threads)
         self._types = [(np.dtype(name), rank) for name, rank in executable.inputs]
         self.half_states: Set[int] = {i for i, x in enumerate(self._types) if x[0] == np.float16}
+        self._states = {
+            (len(executable.inputs) - from_end, len(executable.outputs) - from_end)
+            for from_end in range(1, executable.states + 1)
+        }
         # The inputs whose elements decide sizes.
         self._deciding = sorted({a for f, a, _ in executable.formulas if f is Formula.ELEMENT})
         self._whole = Slice(0, len(names))
@@ -85,28 +92,30 @@ class FusedEngine:
         return times
 
     def _plan(self, inputs: Sequence[Array]) -> Plan:
-        if any(inputs[i].dtype != np.float16 for i in self.half_states):
-            raise BrokenAssumption(_OVERFLOW)
-        for x, (dtype, rank) in zip(inputs, self._types, strict=True):
-            if not (x.dtype == dtype and x.ndim == rank and x.flags.c_contiguous):
-                raise InputError(f"an input is not a contiguous array of {dtype} with {rank} axes.")
-        key = (*[x.shape for x in inputs], *[inputs[i].tobytes() for i in self._deciding])
+        layouts = [(x.dtype, x.shape, x.strides) for x in inputs]
+        key = (*layouts, *[inputs[i].tobytes() for i in self._deciding])
         if (plan := self._plans.get(key)) is None:
+            self._check_types(inputs)
             plan = self._new_plan(inputs)
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             self._plans[key] = plan
         return plan
 
+    def _check_types(self, inputs: Sequence[Array]) -> None:
+        if any(inputs[i].dtype != np.float16 for i in self.half_states):
+            raise BrokenAssumption(_OVERFLOW)
+        for x, (dtype, rank) in zip(inputs, self._types, strict=True):
+            if not (x.dtype == dtype and x.ndim == rank and x.flags.c_contiguous):
+                raise InputError(f"an input is not a contiguous array of {dtype} with {rank} axes.")
+
     def _new_plan(self, inputs: Sequence[Array]) -> Plan:
-        values = self._planner.values(inputs)
-        for holds, message, shown, origin in self._executable.checks:
-            if values[holds]:
-                continue
+        values = self._evaluator.values(inputs)
+        if (failed := np.flatnonzero(values[self._planner.checks] == 0)).size:
+            _, message, shown, origin = self._executable.checks[failed[0]]
             if message is None:
                 raise BrokenAssumption("their sizes do not fit.")
-            cause = message.format(*(values[r] for r in shown))
-            raise RunFailure(f"{cause}.", op=origin)
+            raise RunFailure(f"{message.format(*values[shown])}.", op=origin)
         try:
             return Plan(self._planner, values)
         except OverflowError as error:
@@ -116,16 +125,13 @@ class FusedEngine:
         self, plan: Plan, inputs: Sequence[Array], spent: Collection[tuple[int, int]]
     ) -> list[InPlace]:
         """The outputs that this run may write over their inputs."""
-        executable, allowed = self._executable, []
-        for pair in executable.in_place:
-            from_end = len(inputs) - pair.input
-            is_own = from_end == len(executable.outputs) - pair.output
-            is_state = is_own and from_end <= executable.states
-            is_given_up = is_state or (pair.input, pair.output) in spent
-            x = inputs[pair.input]
-            if is_given_up and x.flags.writeable and not plan.prefers_copy(x):
-                allowed.append(pair)
-        return allowed
+        return [
+            pair
+            for pair in self._executable.in_place
+            if (pair[:2] in self._states or pair[:2] in spent)
+            and inputs[pair.input].flags.writeable
+            and not plan.prefers_copy(inputs[pair.input])
+        ]
 
     def _prepare(
         self, plan: Plan, inputs: Sequence[Array], in_place: Sequence[InPlace]

@@ -29,7 +29,7 @@ class Job(IntEnum):
     ADDRESSES = 4
     SCRATCH = 5
     SCRATCH_BYTES = 6  # of each thread
-    COUNTERS = 7  # address of zeroed cache lines, THREADS + 1 for each launch
+    COUNTERS = 7  # address of cache lines, THREADS + 1 for each launch
 
 
 class Entry(IntEnum):
@@ -51,6 +51,16 @@ class Board(IntEnum):
     BUSY = 8  # how many helpers may be looking at the job
 
 
+class Table(IntEnum):
+    """The 64-bit fields of one formula, for `codegen.formulas`. The last three are `Ref`s."""
+
+    CODE = 0
+    RESULT = 1
+    A = 2
+    B = 3
+
+
+FORMULA_CODES = {formula: code for code, formula in enumerate(Formula)}
 Ref = int
 
 

@@ -1,16 +1,17 @@
 """What a run needs for inputs of one set of sizes: arguments, memory, and the cutting of work."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from offchip.engines.fused.runtime.executable import LINE, Entry, Executable, Ref
-from offchip.graph.sizes import ARITHMETIC, Formula
+from offchip.engines.fused.runtime.memory import address
 from offchip.spec import Array
 
 _TASK_CYCLES = 6000  # less work than this is not worth handing to another thread
+_LEAST_SHARED_CYCLES = 2**17  # of a run; a shorter one is over before helpers repay their waking
 _TASKS_PER_THREAD = 16
 # Some 30 ms, so that a slice is short even if its work was much underestimated.
 _SLICE_CYCLES = 2**27
@@ -37,63 +38,41 @@ class Planner:
     def __init__(self, executable: Executable, kernels: Array, threads: int) -> None:
         """`kernels` has each launch's address."""
         self.executable, self.threads, launches = executable, threads, executable.launches
-        formulas = list(enumerate(executable.formulas))
-        self._varying = [(i, *entry) for i, entry in formulas if entry[0] is not Formula.NUMBER]
-        self._fixed = [a for _, a, _ in executable.formulas]  # right for each NUMBER
-        self.arguments = _Numbers([r for x in launches for r in x.arguments], np.int64)
-        self.units = _Numbers([x.units for x in launches], np.int64)
-        self.work = _Numbers([x.work for x in launches], np.float64)
+        self.checks = _refs(check.holds for check in executable.checks)
+        self.arguments = _refs(ref for launch in launches for ref in launch.arguments)
+        self.units = _refs(launch.units for launch in launches)
+        self.work = _refs(launch.work for launch in launches)
+        self.slots, self.scratch = _refs(executable.slots), _refs(executable.scratch)
+        self.outputs = [(_refs(shape), np.dtype(name)) for name, shape in executable.outputs]
         self.kernels = kernels
         counts = np.array([len(launch.arguments) for launch in launches], np.int64)
         self.argument_offsets = (counts.cumsum() - counts) * counts.itemsize
         self.may_share = np.array([not launch.in_order for launch in launches], bool)
         self.slowdown = np.array([1 if x.is_compute_bound else _OUT_OF_CACHE for x in launches])
 
-    def values(self, inputs: Sequence[Array]) -> list[int]:
-        """Of all the executable's formulas."""
-        values = self._fixed.copy()
-        for i, formula, a, b in self._varying:
-            if function := ARITHMETIC.get(formula):
-                values[i] = function(values[a], values[b])
-            elif formula is Formula.AXIS:
-                values[i] = inputs[a].shape[b]
-            else:
-                values[i] = int(inputs[a].flat[b]) if b < inputs[a].size else 0
-        return values
-
-
-class _Numbers:
-    """An array of some formulas' values."""
-
-    def __init__(self, refs: list[Ref], dtype: type[np.number]) -> None:
-        distinct, self._picks = np.unique(np.array(refs, np.int64), return_inverse=True)
-        self._refs, self._dtype = distinct.tolist(), dtype
-
-    def of(self, values: list[int]) -> Array:
-        return np.array([values[r] for r in self._refs], self._dtype)[self._picks]
-
 
 class Plan:
-    def __init__(self, planner: Planner, values: list[int]) -> None:
-        executable, threads = planner.executable, planner.threads
-        work, units = planner.work.of(values), planner.units.of(values)
-        self._arguments = planner.arguments.of(values)
+    def __init__(self, planner: Planner, values: Array) -> None:
+        """`values` are those of the formulas. Raises OverflowError if a size is too large."""
+        threads = planner.threads
+        work, units = values[planner.work].astype(float), values[planner.units].astype(np.int64)
+        self._total_work, self._worst_work = float(work.sum()), work * planner.slowdown
+        sharing = threads if self._total_work >= _LEAST_SHARED_CYCLES else 1
+        tasks = np.minimum(_tasks(work * planner.may_share, sharing), units)
+        self.is_shared = bool(tasks.max(initial=0) > 1)
+        self._arguments = values[planner.arguments].astype(np.int64, copy=False)
         self.entries = np.zeros((len(units), len(Entry)), np.int64)
         self.entries[:, Entry.KERNEL] = planner.kernels
-        self.entries[:, Entry.ARGUMENTS] = self._arguments.ctypes.data + planner.argument_offsets
+        self.entries[:, Entry.ARGUMENTS] = address(self._arguments) + planner.argument_offsets
         self.entries[:, Entry.UNITS] = units
-        self.entries[:, Entry.TASKS] = np.minimum(_tasks(work * planner.may_share, threads), units)
-        self.is_shared = bool((self.entries[:, Entry.TASKS] > 1).any())
+        self.entries[:, Entry.TASKS] = tasks
 
         self._slice_cycles = _SLICE_CYCLES * min(threads, _THREADS_COUNTED_ON)
-        self._total_work, self._worst_work = float(work.sum()), work * planner.slowdown
         self.is_long = bool(self._worst_work.sum() > self._slice_cycles)
 
-        self.outputs = [
-            ([values[r] for r in shape], np.dtype(name)) for name, shape in executable.outputs
-        ]
-        self.scratch_bytes = _in_lines(max((values[r] for r in executable.scratch), default=0))
-        slot_bytes = (_in_lines(values[r]) + _SLOT_GAP for r in executable.slots)
+        self.outputs = [(values[shape].tolist(), dtype) for shape, dtype in planner.outputs]
+        self.scratch_bytes = _in_lines(max(values[planner.scratch].tolist(), default=LINE))
+        slot_bytes = (_in_lines(size) + _SLOT_GAP for size in values[planner.slots].tolist())
         ends = itertools.accumulate(slot_bytes, initial=threads * self.scratch_bytes)
         *self.slot_offsets, self.arena_bytes = ends
 
@@ -129,6 +108,10 @@ def _tasks(work: Array, threads: int) -> Array:
     worthwhile = np.clip(work // _TASK_CYCLES, 1, 2**32).astype(np.int64)
     each = np.minimum(worthwhile // threads, _TASKS_PER_THREAD)
     return np.asarray(np.where(each > 0, each * threads, worthwhile))
+
+
+def _refs(refs: Iterable[Ref]) -> Array:
+    return np.fromiter(refs, np.intp)
 
 
 def _in_lines(size: int) -> int:

@@ -12,9 +12,9 @@ import numpy as np
 
 from offchip.engines.fused.llvm.jit import Library
 from offchip.engines.fused.runtime.executable import Board
+from offchip.engines.fused.runtime.memory import address
 from offchip.spec import Array
 
-_Native = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
 _STOP = -(2**62)
 
 
@@ -23,23 +23,23 @@ class Pool:
 
     def __init__(self, library: Library, threads: int) -> None:
         self._library, self._threads = library, threads
-        self._lead = _Native(library.address("lead"))
+        self._lead = library.function("lead")
+        self._work_alone = library.function("work_alone")
         self._reset()
 
     def run(self, job: int, shared: bool) -> None:
         """A caller that finds the helpers busy with another's job works alone."""
-        if self._process != os.getpid():  # threads do not survive a fork
+        if shared and self._process != os.getpid():  # threads do not survive a fork
             self._reset()
         if not (shared and self._free.acquire(blocking=False)):
-            alone = _new_board()
-            self._lead(job, alone.ctypes.data)
+            self._work_alone(job, 0)
             return
         try:
             if not self._bells:
                 self._start()
             for bell in self._bells:
                 _ring(bell)
-            self._lead(job, self._board.ctypes.data)
+            self._lead(job, address(self._board))
         finally:
             self._free.release()
 
@@ -49,7 +49,7 @@ class Pool:
         self._process = os.getpid()
 
     def _start(self) -> None:
-        assist = _Native(self._library.address("assist"))
+        assist = self._library.function("assist")
         helpers: list[threading.Thread] = []
         # This also runs at exit, so that no helper is in the code when that is unloaded.
         weakref.finalize(self, _stop, self._board, self._bells, helpers, self._library)
@@ -69,7 +69,7 @@ def _help(
 ) -> None:
     """Sleep until the bell rings. Holding the library keeps its code loaded."""
     while bell.acquire() and board[Board.SERIAL] >= 0:
-        assist(board.ctypes.data, index)
+        assist(address(board), index)
 
 
 def _stop(
@@ -84,8 +84,9 @@ def _stop(
 
 
 def _ring(bell: threading.Lock) -> None:
-    with suppress(RuntimeError):  # it is ringing already
-        bell.release()
+    if bell.locked():  # or else it is ringing already
+        with suppress(RuntimeError):
+            bell.release()
 
 
 def _new_board() -> Array:

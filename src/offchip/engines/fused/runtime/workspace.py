@@ -13,6 +13,7 @@ from offchip.engines.fused.runtime.executable import (
     Executable,
     Job,
 )
+from offchip.engines.fused.runtime.memory import address, aligned
 from offchip.engines.fused.runtime.plan import Plan, Slice
 from offchip.spec import Array
 
@@ -25,15 +26,15 @@ class Workspace:
         self._first_slot = FIRST_INPUT + len(executable.inputs) + len(executable.outputs)
         self._arena = aligned(0)
         self._entries = np.zeros((launches, len(Entry)), np.int64)
-        self._counters = aligned(launches * (threads + 1) * LINE).reshape(-1, (threads + 1) * LINE)
+        self._counters = aligned(launches * (threads + 1) * LINE)
         self._addresses = np.zeros(self._first_slot + len(executable.slots), np.int64)
-        self._addresses[CONSTANTS_BASE] = constants.ctypes.data
+        self._addresses[CONSTANTS_BASE] = address(constants)
         self._job = np.zeros(len(Job), np.int64)
         self._job[Job.THREADS] = threads
-        self._job[Job.ENTRIES] = self._entries.ctypes.data
-        self._job[Job.ADDRESSES] = self._addresses.ctypes.data
-        self._job[Job.COUNTERS] = self._counters.ctypes.data
-        self._job_address = self._job.ctypes.data
+        self._job[Job.ENTRIES] = address(self._entries)
+        self._job[Job.ADDRESSES] = address(self._addresses)
+        self._job[Job.COUNTERS] = address(self._counters)
+        self._job_address = address(self._job)
         self._plan: Plan | None = None
 
     @property
@@ -49,12 +50,11 @@ class Workspace:
         for launch in skipped:
             self._entries[launch, Entry.TASKS] = 0
         self._addresses[FAULT] = 0
-        self._addresses[FIRST_INPUT : self._first_slot] = [x.ctypes.data for x in arrays]
+        self._addresses[FIRST_INPUT : self._first_slot] = list(map(address, arrays))
 
     def job(self, part: Slice) -> int:
         """The address of a job that does this part of the run."""
         self._job[Job.FIRST], self._job[Job.END] = part.first, part.end
-        self._counters[part.first : part.end] = 0
         if part.units is not None:
             entry = self._entries[part.first]
             entry[Entry.FIRST_UNIT], entry[Entry.UNITS] = part.units.start, len(part.units)
@@ -66,14 +66,7 @@ class Workspace:
         if plan.arena_bytes > self._arena.size:
             # Sizes that grew once may grow again, and spare room costs nothing until it is used.
             self._arena = aligned(plan.arena_bytes * (2 if self._arena.size else 1))
-        start = self._arena.ctypes.data
+        start = address(self._arena)
         self._addresses[self._first_slot :] = [start + offset for offset in plan.slot_offsets]
         self._job[Job.SCRATCH], self._job[Job.SCRATCH_BYTES] = start, plan.scratch_bytes
         self._plan = plan
-
-
-def aligned(size: int) -> Array:
-    """Bytes that start on a cache line."""
-    spacious = np.empty(size + LINE, np.uint8)
-    start = -spacious.ctypes.data % LINE
-    return spacious[start : start + size]
