@@ -6,7 +6,7 @@ Python handles a signal only in its main thread, and only between two bytecodes.
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -43,32 +43,39 @@ def interruptibly(
     """
     if threading.current_thread() is not threading.main_thread():
         return work()
+    try:
+        outcome = started(work)
+    except BaseException:
+        if stop:
+            stop()
+        raise
+    try:
+        wait_for(outcome)
+    except BaseException:
+        if stop:
+            stop()
+            wait([outcome], None if must_end else _GRACE_SECONDS)
+        raise
+    return outcome.result()
+
+
+def started(work: Callable[[], T]) -> Future[T]:
+    """The outcome of `work`, which goes on in another thread if there can be one."""
     outcome: Future[T] = Future()
-    done = threading.Event()
 
     def run() -> None:
         try:
             outcome.set_result(work())
         except BaseException as error:
             outcome.set_exception(error)
-        finally:
-            done.set()
 
-    worker = threading.Thread(target=run, name="offchip")
     try:
-        worker.start()
+        threading.Thread(target=run, name="offchip").start()
     except RuntimeError:  # the process is exiting, or may have no more threads
-        return work()
-    except BaseException:
-        if stop:
-            stop()
-        raise
-    try:
-        while not done.wait(_POLL_SECONDS):
-            pass
-    except BaseException:
-        if stop:
-            stop()
-            done.wait(None if must_end else _GRACE_SECONDS)
-        raise
-    return outcome.result()
+        run()
+    return outcome
+
+
+def wait_for(outcome: Future[T]) -> None:
+    while not wait([outcome], _POLL_SECONDS).done:
+        pass

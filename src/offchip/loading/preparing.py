@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from offchip.base import progress
+from offchip.base.collector import collecting_seldom
 from offchip.base.digests import Digests, digests, model_files
 from offchip.base.scratch import discard, discard_with, scratch
 from offchip.engines.base import Engine
@@ -55,7 +56,13 @@ def prepare(path: Path, options: Options, shapes: Shapes | None = None) -> Prepa
     keys = digests(listing) if options.cache and shapes is None else None
     if keys is not None and (cached := _from_cache(keys, options)):
         return cached
+    return _prepared_anew(path, options, shapes, own, keys)
 
+
+@collecting_seldom()
+def _prepared_anew(
+    path: Path, options: Options, shapes: Shapes | None, own: list[Path], keys: Digests | None
+) -> Prepared:
     progress.tell("reading it")
     known = digests(own) if keys is None else {str(file): keys[str(file)] for file in own}
     source = format_of(path).open(options.function, options.random_weights)

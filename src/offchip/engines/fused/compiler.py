@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from offchip.base import progress
-from offchip.base.interrupts import interruptibly
+from offchip.base.interrupts import started, wait_for
 from offchip.engines.fused.codegen.kernel import Argument, Kernel
 from offchip.engines.fused.linking import Constants, Formulas, Module
 from offchip.engines.fused.listing import schedule_listing
@@ -57,18 +57,18 @@ def compile_model(
         steps = caches.narrowed(steps, halves, translation.schedule.fault(None))
     arena, formulas, module = memory.Arena(steps), Formulas(), Module(target)
     checks = _checks(translation.schedule.conditions, steps, formulas)
-    launches, scratch = list[Launch](), set[Size]()
+    kernels = [module.add(step) for step in steps]
+    assembly = module.text()
+    code = started(lambda: jit.assemble(assembly, target.machine))  # while weights are packed
+    launches: list[Launch] = []
     with (folder / executable.CONSTANTS).open("wb") as file:
         placement = _Placement(translation, arena, Constants(file))
-        for number, step in enumerate(steps, 1):
-            progress.tell(f"packing weights, step {number} of {len(steps)}")
-            name, kernel, arguments = module.add(step)
+        for step, (name, kernel, arguments) in zip(steps, kernels, strict=True):
+            progress.tell(f"packing weights, step {len(launches) + 1} of {len(steps)}")
             launches.append(_launch(step, name, kernel, placement.numbers(arguments), formulas))
-            scratch.add(kernel.scratch_bytes)
     progress.tell("compiling its kernels")
-    assembly = module.text()
-    code = interruptibly(lambda: jit.assemble(assembly, target.machine))
-    (folder / executable.CODE).write_bytes(code)
+    wait_for(code)
+    (folder / executable.CODE).write_bytes(code.result())
     (folder / executable.ASSEMBLY).write_text(assembly, "utf-8")
     listing = schedule_listing(target, steps, [launch.kernel for launch in launches], arena)
     (folder / executable.SCHEDULE).write_text(listing, "utf-8")
@@ -80,7 +80,7 @@ def compile_model(
         inputs=[(_held_as(x, halves), x.rank) for x in translation.inputs],
         outputs=[(_held_as(y, halves), formulas.refs(y.shape)) for y in translation.outputs],
         slots=formulas.refs(arena.slot_bytes),
-        scratch=formulas.refs(scratch),
+        scratch=formulas.refs({kernel.scratch_bytes for _, kernel, _ in kernels}),
         states=states,
         in_place=sorted(InPlace(x.old.position, x.new.position, x.saved) for x in updates),
     ).write(folder)

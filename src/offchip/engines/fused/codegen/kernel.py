@@ -93,7 +93,7 @@ class Kernel(Function):
             size, stride = axes.pop()
             along = index % self.size(size) if axes else index
             total += along * self.size(stride)
-            index //= self.size(size)
+            index = index // self.size(size) if axes else index
         return total
 
     def reserve(self, size: Size) -> Reg:

@@ -41,7 +41,7 @@ class _RowRounder:
 
     def __init__(self, f: Kernel, rounding: RoundRows, row: Reg, given_up: str) -> None:
         self.f, self.rounded, self.row, self.given_up = f, rounding.result, row, given_up
-        self.ignored_share = rounding.ignored_share
+        self.ignored_share = f.start_of(rounding.ignored_share, 0, row).load("float")
         self.k = self.rounded.codes.shape[-1]
         self.lanes = 2 * f.target.lanes  # two vectors hide each other's latency
         self.x = self._own(rounding.x)
@@ -51,6 +51,7 @@ class _RowRounder:
         """A NaN in the row becomes its step, and so reaches all its results."""
         f, rounded = self.f, self.rounded
         self._own(rounded.outlier_counts).store(f.size(self.k).to("i32"))  # if it is given up
+        f.leave(self.given_up, self.ignored_share < 0)
         roomy = self._scale_without_outliers()
         full_scale = self._fine_enough(roomy)
         step = full_scale.at_least(_LEAST_SCALE) / INT16_PEAK
@@ -109,9 +110,7 @@ class _RowRounder:
         most that share to its mean. What is left must still be within the headroom.
         """
         f = self.f
-        share = self.ignored_share + (_CLIPPING / HEADROOM) ** 2
-        # As an argument, so that layers still share their kernel.
-        needed = (f.argument(math.ceil(share * 1024)) * f.size(self.k)).to("float") / 1024
+        needed = (self.ignored_share + (_CLIPPING / HEADROOM) ** 2) * f.size(self.k).to("float")
         full_scale = Variable(roomy.at_most(_LARGEST_FLOAT))
         with f.forever() as found:
             f.leave(found, ~roomy.equals(roomy))

@@ -18,6 +18,7 @@ import numpy as np
 Operand: TypeAlias = "Reg | int | float"
 BITS = {"half": 16, "float": 32, "double": 64, "ptr": 64} | {f"i{n}": n for n in (1, 8, 16, 32, 64)}
 _FLOATS = ("half", "float", "double")
+_IDENTITIES = {("add", "0"), ("sub", "0"), ("mul", "1"), ("udiv", "1")}
 # No calls to memset, or to a stack probe: the code must need nothing from outside itself.
 _ATTRIBUTES = 'nounwind noinline "no-builtins" "no-stack-arg-probe" "min-legal-vector-width"="512"'
 
@@ -48,6 +49,12 @@ class Reg:
 
     def binary(self, op: str, other: Operand, kind: str | None = None) -> Reg:
         a, b = alike(self, other)
+        if (op, b.name) in _IDENTITIES:  # these are common in addresses, and would slow LLVM down
+            return a
+        if op == "mul" and "0" in (a.name, b.name):
+            return a.like(0)
+        if op == "add" and a.name == "0":
+            return b
         return self.f.emit(kind or a.kind, a.lanes, f"{op} {a}, {b.name}")
 
     def _arithmetic(self, op: str, other: Operand) -> Reg:
@@ -60,6 +67,8 @@ class Reg:
     def __add__(self, other: Operand) -> Reg:
         if self.kind == "ptr":  # in bytes
             step = other if isinstance(other, Reg) else self.f.constant("i64", other)
+            if step.name == "0":
+                return self
             return self.f.emit("ptr", step.lanes, f"getelementptr i8, {self}, {step}")
         return self._arithmetic("add", other)
 

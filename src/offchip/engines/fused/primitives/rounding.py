@@ -69,12 +69,14 @@ class RoundedRows(Part):
 @dataclass(frozen=True)
 class RoundRows(Primitive):
     x: Tensor  # (*rows, K), as float32 with neighbours along K side by side
-    ignored_share: float  # of the K channels, the most that any column of the weights ignores
+    # A scalar: of the K channels, the most that any column of the weights ignores. If it is
+    # negative, no GEMM will read the codes.
+    ignored_share: Tensor
     result: RoundedRows
 
     @property
     def reads(self) -> list[Tensor]:
-        return [self.x]
+        return [self.x, self.ignored_share]
 
     @property
     def writes(self) -> list[Tensor]:
@@ -85,5 +87,4 @@ class RoundRows(Primitive):
         return [
             f"{show(rows.codes)} = {show(self.x)} as int16, in steps of {show(rows.steps)}",
             f"{show(rows.outlier_values)} = its outliers, {show(rows.outlier_counts)} a row",
-            f"  a column may ignore {self.ignored_share:.0%} of a row",
         ]

@@ -1,6 +1,9 @@
 """Schedules a GEMM. Convolutions come here too, with windows of their input as the left side."""
 
+from collections.abc import Callable
 from dataclasses import replace
+
+import numpy as np
 
 from offchip.engines.fused.primitives.gemm import Gemm, Int16Products, panel_width
 from offchip.engines.fused.primitives.rounding import LEAST_ROWS, RoundedRows, RoundRows
@@ -11,7 +14,7 @@ from offchip.engines.fused.schedule.tensors import FLOAT, INT16, Expr, Tensor
 from offchip.engines.fused.translate.node import Node
 from offchip.engines.fused.translate.reducing import reduced
 from offchip.engines.fused.weights.formats import Use, format_for
-from offchip.engines.fused.weights.rounding import rounded
+from offchip.engines.fused.weights.rounding import RoundedWeight
 from offchip.engines.fused.weights.stored import StoredWeight
 from offchip.graph import sizes
 from offchip.graph.sizes import Shape, count, nominal
@@ -60,11 +63,13 @@ def prepared_gemm(s: Schedule, a: Tensor, b: RightSide, k_axes: int) -> Gemm:
     panels = weight_format.pack(b, s.target, width)
     gemm = Gemm(shape, batch_axes, a, panels.tensor, width, weight_format, panels.column_scale)
     if weight_format.activations == INT16:
-        rows = _rounded(s, a, use.ignored_share, is_optional=False)
+        share = use.ignored_share
+        rows = _rounded(s, a, lambda: share, is_optional=False)
         return replace(gemm, a=rows.codes, rounded=rows)
-    if _may_gain_from_int16(use, gemm) and (weight := rounded(b, width, not gemm.is_packed)):
+    if _may_gain_from_int16(use, gemm):
+        weight = RoundedWeight(b, width, from_codes=not gemm.is_packed)
         rows = _rounded(s, a, weight.ignored_share, is_optional=True)
-        return replace(gemm, int16=Int16Products(rows, weight.column_steps))
+        return replace(gemm, int16=Int16Products(rows, weight.column_steps()))
     return gemm
 
 
@@ -99,19 +104,28 @@ def contiguous_along(s: Schedule, x: Tensor, axis: int) -> Tensor:
     return s.materialise(x, [*(a for a in range(x.rank) if a != axis), axis])
 
 
-def _rounded(s: Schedule, a: Tensor, ignored_share: float, *, is_optional: bool) -> RoundedRows:
+def _rounded(
+    s: Schedule, a: Tensor, ignored_share: Callable[[], float], *, is_optional: bool
+) -> RoundedRows:
     """GEMMs that read the same rows share one rounding, which must suit them all."""
     for i, step in enumerate(s.steps):
         earlier = step.primitive
         if not isinstance(earlier, RoundRows) or earlier.result.is_optional != is_optional:
             continue
         if (earlier.x.view, step.shape) == (a.view, a.shape):
-            shared = replace(earlier, ignored_share=max(earlier.ignored_share, ignored_share))
-            s.steps[i] = replace(step, primitive=shared)
-            return shared.result
+            greater = _at_least(earlier.ignored_share, ignored_share)
+            s.steps[i] = replace(step, primitive=replace(earlier, ignored_share=greater))
+            return earlier.result
     rows = RoundedRows.empty(a.shape, is_optional)
-    s.add(a.shape, primitive=RoundRows(a, ignored_share, rows))
+    share = Tensor.constant((), FLOAT, lambda: np.array(ignored_share()))
+    s.add(a.shape, primitive=RoundRows(a, share, rows))
     return rows
+
+
+def _at_least(constant: Tensor, limit: Callable[[], float]) -> Tensor:
+    assert constant.view and constant.view.buffer and constant.view.buffer.data
+    read = constant.view.buffer.data
+    return Tensor.constant((), FLOAT, lambda: np.maximum(read(), limit()))
 
 
 def _one_column(s: Schedule, a: Tensor, b: RightSide, k_axes: int) -> Tensor:

@@ -6,7 +6,7 @@ channels: that would turn too many activations into outliers, for all the panels
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -15,9 +15,11 @@ from offchip.engines.fused.weights.dots import INT16_NORM, INT16_PEAK, INT16_RUN
 from offchip.engines.fused.weights.formats import IGNORED_BELOW
 from offchip.engines.fused.weights.packing import panelled
 from offchip.engines.fused.weights.stored import StoredWeight
+from offchip.graph.sizes import ceil_divide
 from offchip.spec import Array
 
-_CHUNK = 2**17  # elements, which stay in the cache
+UNUSED = -1.0  # as an ignored share: no panel is rounded, so no row need be
+_CHUNK = 2**18  # elements, which stay in the cache
 _CLIPPED_AT = 8192  # steps: a larger weight counts as no more, since a row may have a zero there
 _LEAST_RMS = 1425  # steps, at which rounding adds as much noise as rounding to fp16 does
 _MOST_IGNORED = 0.33  # past this share, even normally distributed rows have many outliers
@@ -27,23 +29,35 @@ _LEAST_PANELS = 0.5  # a smaller share would not repay rounding the activations
 _STEP_RANGE = 2.0**-50, 2.0**20  # in which no square or product leaves float32's range
 
 
-class RoundedWeight(NamedTuple):
-    column_steps: Tensor  # (*batch, panel, column)
-    ignored_share: float  # the most of any column that has a step
+class RoundedWeight:
+    """It is measured only when its constants are written, while LLVM compiles."""
 
+    def __init__(self, weight: StoredWeight, width: int, from_codes: bool) -> None:
+        """`from_codes` says whether kernels decode the weight, or have its declared values."""
+        self._weight, self._width, self._from_codes = weight, width, from_codes
 
-def rounded(weight: StoredWeight, width: int, from_codes: bool) -> RoundedWeight | None:
-    """`from_codes` says whether kernels decode the weight, or have its declared values."""
-    with np.errstate(all="ignore"):
-        measures = np.concatenate([_measured(x) for x in _columns(weight, from_codes)], -1)
-    steps, ignored = np.moveaxis(panelled(measures, width), -2, 0)
-    shares = np.where((steps > 0).all(-1), ignored.max(-1), np.inf)
-    allowed = shares[shares <= _MOST_IGNORED]
-    if allowed.size < _LEAST_PANELS * shares.size:
-        return None
-    usual = np.quantile(allowed, _USUAL_PANELS, method="higher")
-    share = float(allowed[allowed <= usual + _TOLERATED_SHARE].max())
-    return RoundedWeight(Tensor.of(np.where(shares[..., None] <= share, steps, 0)), share)
+    def column_steps(self) -> Tensor:
+        """(*batch, panel, column)."""
+        *batch, _, n = self._weight.shape
+        shape = (*batch, ceil_divide(n, self._width), self._width)
+        return Tensor.constant(shape, FLOAT, lambda: self._decided[0])
+
+    def ignored_share(self) -> float:
+        """The most of any column that has a step, or UNUSED."""
+        return self._decided[1]
+
+    @cached_property
+    def _decided(self) -> tuple[Array, float]:
+        with np.errstate(all="ignore"):
+            parts = [_measured(x) for x in _columns(self._weight, self._from_codes)]
+        steps, ignored = np.moveaxis(panelled(np.concatenate(parts, -1), self._width), -2, 0)
+        shares = np.where((steps > 0).all(-1), ignored.max(-1), np.inf)
+        allowed = shares[shares <= _MOST_IGNORED]
+        if allowed.size < _LEAST_PANELS * shares.size:
+            return np.zeros_like(steps), UNUSED
+        usual = np.quantile(allowed, _USUAL_PANELS, method="higher")
+        share = float(allowed[allowed <= usual + _TOLERATED_SHARE].max())
+        return np.where(shares[..., None] <= share, steps, 0), share
 
 
 def _columns(weight: StoredWeight, from_codes: bool) -> Iterator[Array]:
