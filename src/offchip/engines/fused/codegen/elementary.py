@@ -6,7 +6,7 @@ NaN gives NaN.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from offchip.engines.fused.llvm.assembly import Reg
 _LN2_HIGH = 0.693359375  # so few bits that its multiples are exact
 ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
 _PI_LOW = math.sin(math.pi)  # what the double nearest to pi lacks
+_LONGEST_CHAIN = 5  # terms of a polynomial
 _TAIL_END = 6.0  # past this, the normal distribution's tail is below float32's precision
 
 
@@ -136,10 +137,12 @@ def _log_of_special(x: Reg, usual: Reg) -> Reg:
 
 
 def _polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total.fma(x, coefficient)
-    return total
+    """A long one is taken in pairs of terms, so that fewer steps wait for each other."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    if len(terms) > _LONGEST_CHAIN:
+        pairs = [high.fma(x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        x, terms = x * x, pairs + terms[2 * len(pairs) :]
+    return reduce(lambda total, term: total.fma(x, term), reversed(terms))
 
 
 @cache

@@ -6,7 +6,7 @@ A unit of work is one row, or one piece of a long row.
 from dataclasses import replace
 
 from offchip.engines.fused.codegen.kernel import Kernel, item_bytes
-from offchip.engines.fused.codegen.rows import Row
+from offchip.engines.fused.codegen.rows import MOST_UNROLLED, Row
 from offchip.engines.fused.llvm.assembly import Reg
 from offchip.engines.fused.schedule.ops import ON_INTEGERS, Op
 from offchip.engines.fused.schedule.steps import Step
@@ -32,7 +32,9 @@ def loop_kernel(f: Kernel, step: Step) -> None:
     f.work = count(outer) * (ceil_divide(length, lanes) * vector_cycles + _ROW_CYCLES)
     f.in_order = step.scatters  # so that the last of equal indices wins
     if step.window and nominal(length) >= 4 * lanes and not strided_cycles:
-        lanes *= 2  # each addition in a window waits for the last, so two vectors go side by side
+        # Each addition in a window waits for the last, so several vectors go side by side.
+        is_long = nominal(count(step.window)) > MOST_UNROLLED and nominal(length) >= 16 * lanes
+        lanes *= 4 if is_long else 2
     with f.each_unit() as unit:
         row = unit // f.size(pieces) if is_cut else unit
         first = unit % f.size(pieces) * piece if is_cut else f.integer(0)

@@ -23,7 +23,7 @@ from offchip.engines.fused.weights.dots import widened_bfloat16
 from offchip.graph.sizes import Shape, Size, bounds, count
 
 _IN_MEMORY = KINDS | {"float16": "half", "bfloat16": "i16", "bool": "i8"}
-_MOST_UNROLLED = 9
+MOST_UNROLLED = 9
 _HALF_OVERFLOWS = 65520
 
 
@@ -159,7 +159,7 @@ class Row:
     def _taps(self) -> Iterator[tuple[Reg, ...]]:
         """Runs the caller's code at each position in the window. A small one is unrolled."""
         f, fixed = self._f, [n for n in self._window if isinstance(n, int)]
-        if len(fixed) == len(self._window) and math.prod(fixed) <= _MOST_UNROLLED:
+        if len(fixed) == len(self._window) and math.prod(fixed) <= MOST_UNROLLED:
             yield from itertools.product(*(map(f.integer, range(n)) for n in fixed))
             return
         with ExitStack() as loops:

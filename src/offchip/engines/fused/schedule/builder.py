@@ -9,7 +9,7 @@ from typing import NamedTuple
 from offchip.base.origin import Origin
 from offchip.engines.fused.schedule.ops import Op
 from offchip.engines.fused.schedule.steps import Primitive, Step, store
-from offchip.engines.fused.schedule.tensors import Buffer, Expr, Tensor, View, map_views
+from offchip.engines.fused.schedule.tensors import Buffer, Expr, Tensor, View, inverse, map_views
 from offchip.engines.fused.targets.target import Target
 from offchip.graph import sizes
 from offchip.graph.sizes import Shape, Size, count, nominal
@@ -173,9 +173,13 @@ class Schedule:
         return Tensor.over(flat.view.buffer, shape)
 
     def reduce_window(self, x: Tensor, axes: int, combine: Op, order: Sequence[int]) -> Tensor:
-        """Combine the elements along the last `axes` axes, one after another."""
+        """Combine the elements along the last `axes` axes, one after another.
+
+        The step has its axes in `order`, so that a norm over the innermost can be fused with it.
+        """
         kept = x.rank - axes
-        result, window = Tensor.empty(x.shape[:kept], x.dtype, order), x.shape[kept:]
+        x = x.permuted([*order, *range(kept, x.rank)])
+        result, window = Tensor.empty(x.shape[:kept], x.dtype), x.shape[kept:]
         self.assume(sizes.at_most(1, count(window)))
 
         def windowed(view: View) -> View:
@@ -183,7 +187,7 @@ class Schedule:
 
         total = Expr(Op.REDUCE_WINDOW, x.dtype, tuple(map_views([x.expr], windowed)), combine)
         self.add(result.shape, store(result, total), window=window)
-        return result
+        return result.permuted(inverse(order))
 
     def _is_simple(self, size: Size) -> bool:
         return isinstance(size, int) or size in self.symbols

@@ -23,6 +23,7 @@ from offchip.graph.views import runs
 RightSide = Tensor | StoredWeight
 PRODUCT = Expr(Op.PRIMITIVE, FLOAT)  # in an epilogue, one element of the GEMM's result
 _LEAST_SIDE_FOR_INT16 = 128  # of a weight; a smaller one does not repay rounding each row
+_MOST_ROWS_TO_RECOMPUTE = 512  # of A. Each block of them evaluates B anew.
 
 
 def right_side(node: Node) -> RightSide:
@@ -57,7 +58,8 @@ def prepared_gemm(s: Schedule, a: Tensor, b: RightSide, k_axes: int) -> Gemm:
     shape, batch_axes = (*a.shape[:-k_axes], b.shape[-1]), b.rank - 2
     width = panel_width(s.target, shape[-1])
     if isinstance(b, Tensor):
-        return Gemm(shape, batch_axes, a, b, width)
+        is_filled_often = nominal(count(shape[batch_axes:-1])) > _MOST_ROWS_TO_RECOMPUTE
+        return Gemm(shape, batch_axes, a, s.reusable(b) if is_filled_often else b, width)
     use = Use(b, s.target, m=nominal(count(shape[batch_axes:-1])), a_is_matrix=k_axes == 1)
     weight_format = format_for(use)
     panels = weight_format.pack(b, s.target, width)

@@ -24,6 +24,7 @@ from offchip.spec import Array
 
 _WEIGHT_TRANSFORM = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 _SIGNS = np.array([[1, 1, 1], [1, -1, -1]], FLOAT)  # result i sums the products from i on
+_PLANE_GAP = 80  # floats, which keep the 16 stores of a tile out of one set of the cache
 _LEAST_CHANNELS = 64  # with fewer, the transforms take what the products save
 _MOST_BYTES = 2**24  # of transformed activations, which must stay in the cache
 _MOST_FILTERS_PER_TILE = 6  # the transformed weights are float32, and must earn their memory
@@ -79,7 +80,8 @@ def _transformed_input(s: Schedule, x: Tensor) -> Tensor:
     rows = [transform([_pixel(x, i, j).expr for j in range(4)]) for i in range(4)]
     columns = [transform([row[j] for row in rows]) for j in range(4)]
     tiles = _pixel(x, 0, 0).shape
-    result = Tensor.empty((16, *tiles), FLOAT)
+    planes = Tensor.empty((16, count(tiles) + _PLANE_GAP), FLOAT)
+    result = s.reshape(planes.sliced(1, 0, count(tiles)), (16, *tiles))
     stores = [
         store(result.sliced(0, 4 * i + j, 1).permuted(range(1, 5)), columns[j][i])
         for i, j in itertools.product(range(4), repeat=2)
