@@ -7,6 +7,8 @@ from offchip.base.origin import Origin
 from offchip.engines.fused.compiler import compile_model
 from offchip.engines.fused.runtime.engine import FusedEngine
 from offchip.engines.fused.runtime.executable import SCHEDULE
+from offchip.engines.fused.targets.avx2 import Avx2
+from offchip.engines.fused.targets.avx512 import Avx512
 from offchip.engines.fused.targets.table import host
 from offchip.errors import UnsupportedError
 from offchip.graph.builder import Builder
@@ -76,10 +78,31 @@ def graphs(tmp_path_factory):
     return Graphs(tmp_path_factory)
 
 
+class InHalves(Avx512):
+    """AVX-512's tiles and lanes on a processor with AVX2, for which LLVM halves each vector."""
+
+    def dot_pairs(self, a, b, total):
+        parts = zip(*map(halves, (a, b, total)), strict=True)
+        return joined(*(Avx2(self.machine).dot_pairs(*part) for part in parts))
+
+    def permuted(self, table, index):
+        look_up = Avx2(self.machine).look_up
+        return joined(*(look_up(halves(table), part) for part in halves(index & 15)))
+
+
+def halves(x):
+    return [x.shuffled(range(first, first + x.lanes // 2)) for first in (0, x.lanes // 2)]
+
+
+def joined(low, high):
+    return low.shuffled(range(2 * low.lanes), high)
+
+
 def widths():
-    """A host with AVX-512 also runs the code for AVX2."""
+    """A host with AVX-512 also runs the code for AVX2, and the reverse."""
+    others = {16: ["avx2"], 8: [pytest.param("wide", marks=pytest.mark.slow)]}
     try:
-        return ["host", "avx2"] if host().lanes == 16 else ["host"]
+        return ["host", *others.get(host().lanes, [])]
     except UnsupportedError:
         return ["host"]
 
@@ -88,6 +111,8 @@ def widths():
 def each_width(request, monkeypatch, graphs):
     if request.param == "avx2":
         monkeypatch.setenv("_OFFCHIP_AVX2", "1")
+    elif request.param == "wide":
+        monkeypatch.setattr("offchip.engines.fused.targets.table.target_for", InHalves)
 
 
 @pytest.fixture

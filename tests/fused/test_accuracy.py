@@ -71,6 +71,10 @@ def assert_same_where_not_finite(actual, a, b):
     np.testing.assert_array_equal(actual[odd], expected[odd])
 
 
+def rounds_for_int8(target):
+    return target.has_dot_pairs or target.has_dot_quads
+
+
 def linear(graphs, weight, **options):
     def body(g, x):
         return g.MatMul(x, g.constant(weight))
@@ -110,7 +114,7 @@ def test_a_linear_layer_in_every_format(graphs, each_width, form, declared):
 
 def test_those_inputs_do_meet_int16_activations(graphs):
     engine = linear(graphs, made("int8", (K, N), np.float16, ignored_channels())[0])
-    assert ("as int16" in engine.listing) == graphs.target.has_dot_pairs
+    assert ("as int16" in engine.listing) == rounds_for_int8(graphs.target)
 
 
 @pytest.mark.parametrize("form", ["plain", "int4 in blocks", "int8 in blocks", "palette of 16"])
@@ -169,7 +173,7 @@ def test_layers_that_share_an_input_round_it_once_for_the_one_that_ignores_most(
     )
     for y, (_, exact) in zip(engine.run([x]), layers, strict=True):
         assert_accurate(y, x, exact, np.float16)
-    assert engine.listing.count("as int16") == graphs.target.has_dot_pairs
+    assert engine.listing.count("as int16") == rounds_for_int8(graphs.target)
 
 
 def test_weights_that_leave_whole_blocks_unread_meet_float32_activations(graphs, normal):

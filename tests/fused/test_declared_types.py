@@ -97,7 +97,7 @@ def palette(indices):
 def test_a_palette_for_each_group_of_columns(graphs, bundle, run):
     indices = CODES.view(np.uint8) % 4
     y, schedule = run(bundle(palette(indices)))
-    assert ("panels of palette" in schedule) == graphs.target.has_look_up
+    assert "panels of palette" in schedule
     np.testing.assert_array_equal(y, indices + np.arange(N) // 20 * 4)
 
 

@@ -67,7 +67,7 @@ def test_vectors_and_broadcasting(graphs, normal, left, right):
 def test_compressed_weights_stay_narrow(
     graphs, each_width, normal, form, weight_format, item_bytes
 ):
-    if weight_format == "palette" and not graphs.target.has_look_up:
+    if form == "palette of 64" and graphs.target.name == "NEON":
         weight_format, item_bytes = "float16", 2
     weight, exact = made(form, (K, N), np.float16 if "palette" in form else np.float32)
     x = normal(11, K)

@@ -126,6 +126,11 @@ class Maker:
         if isinstance(n := x.dims[-1], int):
             return self.g.LayerNormalization(x, self.weight(n), self.weight(n), epsilon=0.1)
 
+    def op_spelled_norm(self, x):
+        axes = [self.r.choice([-1, -1, self.axis(x)])]
+        centred = x - self.g.ReduceMean(x, axes) if self.r.random() < 0.5 else x
+        return centred * self.g.Reciprocal(self.g.Sqrt(self.g.ReduceMean(x * x, axes) + 0.1))
+
     def op_linear(self, x):
         if isinstance(n := x.dims[-1], int):
             return self.g.MatMul(x, self.weight(n, self.r.choice(SIZES), fan_in=n))

@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
 from offchip.base.files import require_room
@@ -133,10 +132,8 @@ def _compile(model: ir.Model, interface: Interface, folder: Path, options: Optio
     from offchip.engines.fused.compiler import compile_model
 
     ranges = {name: spec.ranges for name, spec in interface.inputs.items()}
-    states = enumerate(interface.states.values(), len(interface.inputs))
-    half = [i for i, spec in states if spec.dtype == np.float16 and options.precision != "float32"]
     with _compiling(model, folder) as target:
-        compile_model(model, folder, target, ranges, options.precision == "fast", half)
+        compile_model(model, folder, target, ranges, options.precision == "fast")
 
 
 def _compile_parts(model: ir.Model, folder: Path, options: Options, repays: _Repays) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -123,6 +123,7 @@ class _Job:
     def _write(self, folder: Path) -> str:
         """Fill the folder, and give the name of the engine that it is for."""
         from offchip.graph.ancestry import ancestry
+        from offchip.graph.builder import Builder
         from offchip.loading import choice
 
         interface = self.source.interface
@@ -131,9 +132,9 @@ class _Job:
             model = self.source.lower(self.options.precision, fixed)
             distances = dict(zip(interface.outputs, ancestry(model.graph), strict=False))
             rows_at_once = choice.rows_at_once(model) if self.source.can_take_rows else 1
-            # Code for one set of shapes is the last resort, so it holds no state as float16.
-            declared = interface if self.shapes is None else replace(interface, states={})
-            chosen = choice.prepare(model, declared, folder, self.options)
+            if self.shapes is not None:  # such code is the last resort, so no state may overflow
+                Builder.of(model).half_states.clear()
+            chosen = choice.prepare(model, interface, folder, self.options)
             self.files.verify("while it was being loaded")
             manifest = {
                 "interface": interface.to_json(),

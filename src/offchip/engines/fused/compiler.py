@@ -37,23 +37,15 @@ __all__ = ["Unfit", "compile_model", "lacks", "try_translating"]
 
 
 def compile_model(
-    model: ir.Model,
-    folder: Path,
-    target: Target,
-    ranges: Ranges,
-    fast: bool,
-    declared_half: Collection[int] = (),
+    model: ir.Model, folder: Path, target: Target, ranges: Ranges, fast: bool
 ) -> None:
-    """Raises Unfit if the graph has something that this engine lacks.
-
-    `declared_half` has the positions, among the inputs, of the states that may be held as float16.
-    """
+    """Raises Unfit if the graph has something that this engine lacks."""
     progress.tell("scheduling its ops")
     translation = _translated(model, target, ranges, fast)
     steps = _optimised(translation.schedule.steps)
     updates, states = memory.updates_in_place(steps), Builder.of(model).states
     of_states = [x for x in updates if x.old.position >= len(translation.inputs) - states]
-    if halves := caches.worth_narrowing(steps, of_states, declared_half):
+    if halves := caches.worth_narrowing(steps, of_states, Builder.of(model).half_states):
         steps = caches.narrowed(steps, halves, translation.schedule.fault(None))
     arena, formulas, module = memory.Arena(steps), Formulas(), Module(target)
     checks = _checks(translation.schedule.conditions, steps, formulas)

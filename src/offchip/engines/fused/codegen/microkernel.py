@@ -11,9 +11,10 @@ from offchip.engines.fused.runtime.executable import LINE
 from offchip.engines.fused.targets.target import Target
 from offchip.engines.fused.weights.dots import Dot
 
-_A_STEP_BYTES = 4  # of a row of A, for each step of any dot product
 _MOST_ROWS = 8  # each takes an address register
 _UNROLLED = 4
+
+_Parts = list[Variable]  # the accumulators of one vector of sums
 
 
 class Microkernel(NamedTuple):
@@ -30,8 +31,9 @@ class Microkernel(NamedTuple):
 
     @classmethod
     def tallest(cls, target: Target, vectors: int, dot: Dot) -> "Microkernel":
-        """Besides the sums, registers must hold a row of the panel and two more values."""
-        rows = min((target.registers - vectors - 2) // vectors, _MOST_ROWS)
+        """Besides the sums, registers must hold a row of the panel and two values for each part."""
+        parts = len(dot.part_values)
+        rows = min((target.registers - vectors - 2 * parts) // (vectors * parts), _MOST_ROWS)
         return cls(target, rows, vectors, dot)
 
     @property
@@ -52,7 +54,10 @@ class Microkernel(NamedTuple):
         sums, add, steps, panel, ahead, pace, *rows = f.parameters
         zero = f.constant(self.dot.accumulator, 0).spread(self.target.lanes)
         with f.loop(0, steps, self.dot.longest_run) as first:
-            accumulators = [[Variable(zero) for _ in range(self.vectors)] for _ in rows]
+            accumulators = [
+                [[Variable(zero) for _ in self.dot.part_values] for _ in range(self.vectors)]
+                for _ in rows
+            ]
             end = (first + self.dot.longest_run).at_most(steps)
             unrolled_end = end & -_UNROLLED
             with f.loop(first, unrolled_end, _UNROLLED) as i:
@@ -62,24 +67,30 @@ class Microkernel(NamedTuple):
                     self._step(i + j, panel, rows, accumulators)
             with f.loop(unrolled_end, end) as i:
                 self._step(i, panel, rows, accumulators)
-            self._write(sums, add | (first > 0), [total for row in accumulators for total in row])
+            self._write(sums, add | (first > 0), [parts for row in accumulators for parts in row])
         return f
 
-    def _step(
-        self, i: Reg, panel: Reg, rows: list[Reg], accumulators: list[list[Variable]]
-    ) -> None:
+    def _step(self, i: Reg, panel: Reg, rows: list[Reg], accumulators: list[list[_Parts]]) -> None:
         dot, lanes = self.dot, self.target.lanes
         offsets = range(0, self.step_bytes, lanes * dot.column_bytes)
         columns = [dot.load(panel + (i * self.step_bytes + offset), lanes) for offset in offsets]
         for row, totals in zip(rows, accumulators, strict=True):
-            a = (row + i * _A_STEP_BYTES).load(dot.accumulator).spread(lanes)
-            for b, total in zip(columns, totals, strict=True):
-                total.set(dot.multiply_add(self.target, a, b, total.get()))
+            whole = (row + i * dot.a_bytes).load(dot.accumulator, dot.a_bytes // 4)
+            a_parts = [a.spread(lanes) for a in dot.split(whole)]
+            for b, parts in zip(columns, totals, strict=True):
+                for a, total in zip(a_parts, parts, strict=True):
+                    total.set(dot.multiply_add(self.target, a, b, total.get()))
 
-    def _write(self, sums: Reg, add: Reg, accumulators: list[Variable]) -> None:
+    def _joined(self, parts: _Parts) -> Reg:
+        *others, total = (part.get().to("float") for part in parts)
+        for part, value in zip(others, self.dot.part_values, strict=False):
+            total = part.fma(value, total)
+        return total
+
+    def _write(self, sums: Reg, add: Reg, accumulators: list[_Parts]) -> None:
         lanes = self.target.lanes
         places = [sums + n * lanes * 4 for n in range(len(accumulators))]
-        results = [Variable(total.get().to("float")) for total in accumulators]
+        results = [Variable(self._joined(parts)) for parts in accumulators]
         with sums.f.when(add):
             for place, result in zip(places, results, strict=True):
                 result.set(result.get() + place.load("float", lanes))

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from offchip.engines.fused.codegen import elementary as e
 from offchip.engines.fused.llvm.assembly import Reg, alike
 from offchip.engines.fused.schedule.ops import Op
-from offchip.engines.fused.targets.target import Target
 
 # How each NumPy type is held in a register.
 KINDS = {"float32": "float", "bool": "i1"} | {
@@ -68,14 +67,6 @@ def _bfloat16(x: Reg) -> Reg:
     is_odd = (bits >> 16) & 1  # ties go to even
     rounded = (bits + is_odd + 0x7FFF) & -0x10000
     return _keeping_nan(x, rounded.bits_as("float"))
-
-
-def look_up(target: Target, index: Reg, *table: Reg) -> Reg:
-    """The table is in whole vectors."""
-    result, *later = [target.look_up(vector, index) for vector in table]
-    for number, found in enumerate(later, 1):
-        result = (index >= number * index.lanes).select(found, result)
-    return result
 
 
 def _keeping_nan(x: Reg, usual: Reg) -> Reg:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from offchip.engines.fused.codegen.accumulator import Accumulator
 from offchip.engines.fused.codegen.kernel import Kernel, item_bytes
-from offchip.engines.fused.codegen.pointwise import FUNCTIONS, KINDS, cast, look_up
+from offchip.engines.fused.codegen.pointwise import FUNCTIONS, KINDS, cast
 from offchip.engines.fused.codegen.spans import Span, spans
 from offchip.engines.fused.llvm.assembly import BITS, Reg
 from offchip.engines.fused.schedule.ops import Op
@@ -135,7 +135,7 @@ class Row:
             case Op.CAST:
                 return cast(args[0], node.args[0].dtype.name, node.dtype.name)
             case Op.LOOK_UP:
-                return look_up(f.target, *args)
+                return f.target.look_up(args[1:], args[0])
             case Op.FITS_FLOAT16:
                 size = abs(args[0])
                 self._check(node, (size >= _HALF_OVERFLOWS) & (size < math.inf), at.span)

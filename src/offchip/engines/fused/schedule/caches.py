@@ -29,7 +29,7 @@ def worth_narrowing(
         buffer
         for update in updates
         if update.old.position in declared_half and bounds(update.old.size)[0] >= _LEAST_ELEMENTS
-        if update.old.dtype == FLOAT and all(_can_widen(step, update) for step in steps)
+        if update.old.dtype == FLOAT and all(_may_be_half_for(step, update) for step in steps)
         for buffer in (update.old, update.new)
     ]
     return narrow if narrow and all(_can_be_repeated(steps, x) for x in updates) else []
@@ -58,12 +58,17 @@ def narrowed(steps: Sequence[Step], buffers: Collection[Buffer], overflow: int) 
     return [changed(x) if halves.keys() & (x.reads | x.writes) else x for x in steps]
 
 
-def _can_widen(step: Step, update: Update) -> bool:
-    """Whether the step meets the state only in expressions, which convert what they touch."""
+def _may_be_half_for(step: Step, update: Update) -> bool:
+    """The step must meet the state only in expressions, which convert what they touch.
+
+    It may write only as an update does. Other steps may be making a float32 tensor in its place.
+    """
     primitive, own = step.primitive, {update.old, update.new}
-    if primitive is None or not own & (step.reads | step.writes):
+    if own & step.writes:
+        return step.updates or (step.is_copy and step.reads == {update.old})
+    if primitive is None or not own & step.reads:
         return True
-    direct = (x for x in (*primitive.reads, *primitive.writes) if x not in primitive.evaluates)
+    direct = (x for x in primitive.reads if x not in primitive.evaluates)
     return not any(view.buffer in own for x in direct for view in x.views)
 
 

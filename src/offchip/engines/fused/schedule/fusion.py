@@ -26,7 +26,8 @@ def fuse(steps: Sequence[Step]) -> list[Step]:
             if not producer.writes & consumer.reads:
                 continue
             can_hoist = not any(other.must_precede(consumer) for other in between)
-            can_sink = not any(producer.must_precede(other) for other in between)
+            # Past an update, it might still need the old values, and so force a copy of a state.
+            can_sink = not any(producer.must_precede(other) or other.updates for other in between)
             if (can_hoist or can_sink) and (merged := _merged(producer, consumer)):
                 unread = {b for b in producer.writes if last_read.get(b, -1) <= position}
                 unread -= merged.reads.union(*(other.reads for other in between))
@@ -60,7 +61,7 @@ def _merged(producer: Step, consumer: Step) -> Step | None:
     if not _may_merge(producer, consumer):
         return None
     values = {x.view: x.args[0] for x in producer.stores if x.view}
-    moved = _onto_producers_axes(producer, consumer)
+    moved = _onto_producers_axes(producer, consumer) or _onto_rows(producer, consumer)
     if moved is None:
         return None
     if consumer.reduces_rows and moved(_along_row(consumer.shape)) != _along_row(producer.shape):
@@ -88,9 +89,10 @@ def _may_merge(producer: Step, consumer: Step) -> bool:
         return False  # an epilogue sees only a piece of a row
     if len(producer.nodes) + len(consumer.nodes) > _MOST_NODES:
         return False
-    if consumer.writes & (producer.reads | consumer.reads) or producer.writes & producer.reads:
-        return False  # an update in place
-    return count(producer.shape) == count(consumer.shape)
+    in_place = (
+        consumer.writes & (producer.reads | consumer.reads) | producer.writes & producer.reads
+    )
+    return not in_place
 
 
 def _onto_producers_axes(producer: Step, consumer: Step) -> Callable[[View], View | None] | None:
@@ -103,7 +105,7 @@ def _onto_producers_axes(producer: Step, consumer: Step) -> Callable[[View], Vie
         and _is_dense(producer.shape, written)
         and _is_dense(consumer.shape, read)
     ]
-    if not shared:
+    if not shared or count(producer.shape) != count(consumer.shape):
         return None
     written, read = shared[0]
     write_order = memory_order(producer.shape, written.strides)
@@ -116,6 +118,23 @@ def _onto_producers_axes(producer: Step, consumer: Step) -> Callable[[View], Vie
         return reshaped and reshaped.permuted(inverse(write_order))
 
     return moved
+
+
+def _onto_rows(producer: Step, consumer: Step) -> Callable[[View], View | None] | None:
+    """The same for what follows a row's total: work on the total, or on the row with its total."""
+    if not producer.reduces_rows:
+        return None
+    rows = producer.shape[:-1]
+
+    def once_a_row(view: View) -> View | None:
+        reshaped = view.reshaped(consumer.shape, rows)
+        return reshaped and replace(reshaped, strides=(*reshaped.strides, 0))
+
+    if count(consumer.shape) == count(producer.shape):
+        return lambda view: view.reshaped(consumer.shape, producer.shape)
+    return (
+        once_a_row if count(consumer.shape) == count(rows) and not consumer.reduces_rows else None
+    )
 
 
 def _along_row(shape: Shape) -> View:

@@ -1,5 +1,7 @@
 """x86-64 with 256-bit vectors."""
 
+from collections.abc import Sequence
+
 from offchip.engines.fused.llvm.assembly import Function, Reg
 from offchip.engines.fused.llvm.jit import Machine
 from offchip.engines.fused.targets.target import Target
@@ -13,7 +15,6 @@ class Avx2(Target):
     registers = 16
     panel_vectors = 2
     has_dot_pairs = True
-    has_look_up = True
 
     @classmethod
     def runs_on(cls, machine: Machine) -> bool:
@@ -27,5 +28,12 @@ class Avx2(Target):
             return a.f.call("llvm.x86.avx512.vpdpwssd.256", "i32", self.lanes, [total, a, b])
         return (total + a.f.call("llvm.x86.avx2.pmadd.wd", "i32", self.lanes, [a, b])).fenced()
 
-    def look_up(self, table: Reg, index: Reg) -> Reg:
+    def look_up(self, table: Sequence[Reg], index: Reg) -> Reg:
+        result, *later = [self.permuted(vector, index) for vector in table]
+        for number, found in enumerate(later, 1):
+            result = (index >= number * self.lanes).select(found, result)
+        return result
+
+    def permuted(self, table: Reg, index: Reg) -> Reg:
+        """For each lane, the lane of `table` that the low bits of `index` name."""
         return table.f.call("llvm.x86.avx2.permps", "float", self.lanes, [table, index])

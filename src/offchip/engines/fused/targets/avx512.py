@@ -21,5 +21,5 @@ class Avx512(Avx2):
         products = a.f.call("llvm.x86.avx512.pmaddw.d.512", "i32", self.lanes, [a, b])
         return (total + products).fenced()
 
-    def look_up(self, table: Reg, index: Reg) -> Reg:
+    def permuted(self, table: Reg, index: Reg) -> Reg:
         return table.f.call("llvm.x86.avx512.permvar.sf.512", "float", self.lanes, [table, index])

@@ -1,6 +1,7 @@
 """What the compiler needs to know of a processor."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -19,7 +20,6 @@ class Target(ABC):
     registers: ClassVar[int]  # vector registers
     panel_vectors: ClassVar[int]  # the width of a GEMM's widest panel
     has_dot_pairs: ClassVar[bool] = False
-    has_look_up: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -29,10 +29,18 @@ class Target(ABC):
     def pause(self, f: Function) -> None:
         """Tell the processor that this is a loop which only waits."""
 
+    @abstractmethod
+    def look_up(self, table: Sequence[Reg], index: Reg) -> Reg:
+        """For each lane, the float that `index` names. The table is in up to eight vectors."""
+
+    @property
+    def has_dot_quads(self) -> bool:
+        return False
+
     def dot_pairs(self, a: Reg, b: Reg, total: Reg) -> Reg:
         """Add to each int32 of `total` the products of two neighbouring int16 of `a` and `b`."""
         raise NotImplementedError
 
-    def look_up(self, table: Reg, index: Reg) -> Reg:
-        """For each lane, the lane of `table` that the low bits of `index` name."""
+    def dot_quads(self, a: Reg, b: Reg, total: Reg) -> Reg:
+        """The same for four neighbouring int8."""
         raise NotImplementedError

@@ -66,11 +66,19 @@ class WeightFormat(NamedTuple):
 
 
 def _suits_int16_activations(use: Use) -> bool:
-    if not (use.target.has_dot_pairs and use.weight.half_precision and use.a_is_matrix):
-        return False
-    if use.m < _LEAST_ROWS_TO_ROUND or use.weight.shape[-2] % 2:
+    if not (use.weight.half_precision and use.a_is_matrix and use.m >= _LEAST_ROWS_TO_ROUND):
         return False
     return use.is_int8 and use.ignored_share <= _MOST_IGNORED
+
+
+def _suits_pairs(use: Use) -> bool:
+    is_even = use.weight.shape[-2] % 2 == 0
+    return use.target.has_dot_pairs and is_even and _suits_int16_activations(use)
+
+
+def _suits_quads(use: Use) -> bool:
+    is_in_fours = use.weight.shape[-2] % 4 == 0
+    return use.target.has_dot_quads and is_in_fours and _suits_int16_activations(use)
 
 
 def _suits_blocks(use: Use) -> bool:
@@ -83,7 +91,7 @@ def _suits_blocks(use: Use) -> bool:
 
 def _suits_palette(use: Use) -> bool:
     compressed, lanes = use.weight.compressed, use.target.lanes
-    if compressed is None or compressed.table is None or not use.target.has_look_up:
+    if compressed is None or compressed.table is None:
         return False
     vectors = math.ceil(packing.palette_entries(compressed, lanes) / lanes)
     least_block = max(_LEAST_BLOCK, vectors * FLOAT.itemsize)  # or tables outweigh their codes
@@ -96,9 +104,8 @@ def _is_stored_as(name: str) -> Callable[[Use], bool]:
 
 
 FORMATS = (
-    WeightFormat(
-        "int8 pairs", _suits_int16_activations, packing.int8_pairs, dots.INT8_BY_INT16, INT16
-    ),
+    WeightFormat("int8 pairs", _suits_pairs, packing.int8_in_words(2), dots.INT8_PAIRS, INT16),
+    WeightFormat("int8 quads", _suits_quads, packing.int8_in_words(4), dots.INT8_QUADS, INT16),
     WeightFormat("int8", lambda use: use.is_int8, packing.int8, dots.INT8),
     WeightFormat("scaled blocks", _suits_blocks, packing.scaled_blocks, dots.FLOAT32),
     WeightFormat("palette", _suits_palette, packing.palette, dots.FLOAT32),

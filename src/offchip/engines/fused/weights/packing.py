@@ -26,7 +26,7 @@ from offchip.graph.compression import Compressed
 from offchip.spec import Array
 
 _CHUNK = 2**20  # elements that are packed at once, which bounds the temporary memory
-_UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
+_UINT8 = np.dtype(np.uint8)
 
 
 class Panels(NamedTuple):
@@ -54,15 +54,20 @@ def int8(weight: StoredWeight, target: Target, width: int) -> Panels:
     return Panels(codes, _column_scale(compressed, width))
 
 
-def int8_pairs(weight: StoredWeight, target: Target, width: int) -> Panels:
-    """As `int8`, but the bytes of two neighbours along K lie side by side."""
-    compressed = _compressed(weight)
+def int8_in_words(neighbours: int) -> Callable[[StoredWeight, Target, int], Panels]:
+    """As `int8`, but the bytes of so many neighbours along K lie side by side."""
+    word = np.dtype(f"u{neighbours}")
 
-    def pack() -> Array:
-        return panelled(centred_codes(compressed), width, lambda x, _: _in_words(x, 8, _UINT16))
+    def packed(weight: StoredWeight, target: Target, width: int) -> Panels:
+        compressed = _compressed(weight)
 
-    codes = Tensor.constant(_shape(weight, width, weight.shape[-2] // 2), _UINT16, pack)
-    return Panels(codes, _column_scale(compressed, width))
+        def pack() -> Array:
+            return panelled(centred_codes(compressed), width, lambda x, _: _in_words(x, 8, word))
+
+        codes = Tensor.constant(_shape(weight, width, weight.shape[-2] // neighbours), word, pack)
+        return Panels(codes, _column_scale(compressed, width))
+
+    return packed
 
 
 def scaled_blocks(weight: StoredWeight, target: Target, width: int) -> Panels:

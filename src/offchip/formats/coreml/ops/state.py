@@ -1,5 +1,6 @@
 """States. While a function is lowered, a state's name stands for its latest value."""
 
+import math
 from dataclasses import replace
 
 from offchip.formats.coreml.mil.program import Block, Operation, TensorType, Variable
@@ -45,6 +46,17 @@ def carrying_states(operation: Operation, states: dict[str, TensorType]) -> Oper
         arguments = arguments | {"loop_vars": arguments["loop_vars"] + names}
     outputs = operation.outputs + variables
     return replace(operation, outputs=outputs, arguments=arguments, blocks=tuple(blocks))
+
+
+def half_states(body: Block, states: dict[str, TensorType]) -> list[str]:
+    """Those of fp16, unless the program may widen one and update it in float32."""
+    results = (y.type for operation in operations(body) for y in operation.outputs)
+    wide = {_size(y) for y in results if states and isinstance(y, TensorType) and y.dtype == "fp32"}
+    return [name for name, x in states.items() if x.dtype == "fp16" and _size(x) not in wide]
+
+
+def _size(x: TensorType) -> int:
+    return math.prod(size or 0 for size in x.shape or ())
 
 
 def _written(block: Block) -> list[str]:
