@@ -30,6 +30,7 @@ import runtimes
 from contest import THREADS, Array, Feed, Round, Standing, Step
 from rival_cases import CASES, Case
 
+WORK = Path(tempfile.gettempdir(), "offchip-rivals")
 _SHARED = Path(__file__).resolve().parents[2] / "shared"
 _SILERO = _SHARED / "corpus/coreml/silero-v6.0.0/silero-vad-unified-v6.0.0.mlpackage"
 
@@ -37,7 +38,7 @@ _SILERO = _SHARED / "corpus/coreml/silero-v6.0.0/silero-vad-unified-v6.0.0.mlpac
 def main() -> int:
     options = _parser().parse_args()
     case = CASES[options.case]
-    folder = _built(case.model, options.work, options.silero)
+    folder = built(case.model, options.work, options.silero)
     standings = contest.hold(dict(_contestants(options.case, folder)), options.rounds)
     expected = np.load(folder / f"{options.case}.npy")
     for name, standing in standings.items():
@@ -51,7 +52,7 @@ def main() -> int:
     return 1 if ours.fault else 0
 
 
-def _built(model: str, work: Path, silero: Path) -> Path:
+def built(model: str, work: Path, silero: Path = _SILERO) -> Path:
     """The model's folder. It is made once, with the right outputs for each of its cases."""
     folder, unfinished = work / model, work / f"{model}.partial"
     if folder.exists():
@@ -80,8 +81,11 @@ def _contestants(name: str, folder: Path) -> Iterator[tuple[str, Callable[[], Ro
             yield "libllama", partial(_play, name, llama_cpp.in_library, path)
             decodes = name.endswith("decode")
             yield "llama-bench", partial(llama_cpp.own_round, path, CASES[name].calls, decodes)
-    ours = next(folder.glob("*.mlpackage"), folder / "published.onnx")
-    yield "offchip", partial(_play, name, _in_offchip, ours)
+    yield "offchip", partial(_play, name, _in_offchip, our_model(folder))
+
+
+def our_model(folder: Path) -> Path:
+    return next(folder.glob("*.mlpackage"), folder / "published.onnx")
 
 
 def _play(name: str, load: Callable[[Path], Step], path: Path) -> Round:
@@ -151,9 +155,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    work = Path(tempfile.gettempdir(), "offchip-rivals")
     parser.add_argument("case", choices=CASES, help="llm has 4-bit weights, and llm8 has 8-bit")
-    parser.add_argument("--work", type=Path, default=work, help="where the models are built, once")
+    parser.add_argument("--work", type=Path, default=WORK, help="where the models are built, once")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--silero",

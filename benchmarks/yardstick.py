@@ -70,10 +70,10 @@ def _write_literal(bundle: Path) -> None:
 
 def _play(contestant: str, name: str, work: Path) -> Round:
     load = partial(_peer, contestant) if contestant in _PEERS else _offchip
-    return contest.timed_round(partial(load, name, work), _feeds(name), checked=[_CALLS[name]])
+    return contest.timed_round(partial(load, name, work), feeds(name), checked=[_CALLS[name]])
 
 
-def _feeds(name: str) -> Iterator[Feed]:
+def feeds(name: str) -> Iterator[Feed]:
     """Every call gets fresh values, so nothing can be reused."""
     feed, rng = reference.sample_inputs(name), np.random.RandomState(1)
     varied = ["latent"] if name == "mimi" else [key for key, x in feed.items() if x.size > 1024]
