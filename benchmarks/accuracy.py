@@ -2,9 +2,9 @@
 
     python benchmarks/accuracy.py NAME...
 
-"float32" and "declared" run on ONNX Runtime. Each line has a few elements of every float input
-replaced. A result is wrong if it is finite and that of "float32" is not, or the reverse. The dB are
-of those that are finite in both. The status is 1 if "fast" is ever the farther of the two.
+Each line has a few elements of every float input replaced. A result is wrong if it is finite and
+that of "float32" is not, or the reverse. The dB are of those that are finite in both. The status is
+1 if "fast" is ever the farther of the two.
 """
 
 import math
@@ -19,7 +19,6 @@ from contest import Array, Feed
 from subjects import Subject
 
 import offchip
-from offchip.loading.options import EngineName
 from offchip.spec import Precision
 
 _PLANTED = {
@@ -59,8 +58,7 @@ def holds(subject: Subject) -> bool:
 
 def _results(subject: Subject, precision: Precision) -> list[Array]:
     """For each thing that is planted, all outputs of the first calls."""
-    engine: EngineName = "auto" if precision == "fast" else "onnxruntime"
-    model = offchip.load(subject.path, precision=precision, engine=engine)
+    model = offchip.load(subject.path, precision=precision)
     feeds = list(islice(subject.feeds(model), _CALLS))
     return [_run(model, [_planted(x, value) for x in feeds]) for value in _PLANTED.values()]
 

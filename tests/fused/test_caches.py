@@ -121,3 +121,25 @@ def test_a_program_that_updates_in_float32_reads_what_it_wrote_unrounded():
     write_state(input = s, data = narrow);"""
     model = load(body)
     assert_array_equal(step(model, model.make_state(), 1), 1 + 2**-20)
+
+
+def test_an_output_that_copies_a_state_is_float32():
+    body = f"{TABLE} y = read_state(input = s);" + write(1, "x")
+    model = load(body)
+    state = model.make_state()
+    step(model, state, 3)
+    y = step(model, state, 4)
+    assert y.dtype == np.float32 and y[:, 0].tolist() == [0, 3, 0, 0]
+
+
+def test_a_state_that_is_both_an_output_and_the_left_side_of_a_product():
+    half = f"tensor<fp16, [2, {WIDTH}]>"
+    body = f"""{TABLE} old = read_state(input = s);
+    {half} top, {half} bottom = split(x = old, num_splits = int32(2), axis = int32(0));
+    {TABLE} new = concat(values = (top, bottom), axis = int32(0), interleave = bool(false));
+    write_state(input = s, data = new);
+    tensor<fp16, [4, 4]> y = matmul(x = new, y = new, transpose_y = bool(true));"""
+    text = mil.program(f"state<{TABLE}> s, {ROW} x", body, "y, old")
+    model = mil.load(text, precision="fast", engine="fused")
+    (state := model.make_state()).write("s", np.full((4, WIDTH), 2))
+    assert_array_equal(step(model, state, 0), 4 * WIDTH)

@@ -6,9 +6,9 @@ Python handles a signal only in its main thread, and only between two bytecodes.
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
-from contextlib import contextmanager
-from typing import TypeVar
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -43,39 +43,52 @@ def interruptibly(
     """
     if threading.current_thread() is not threading.main_thread():
         return work()
+    job = Background(work)
     try:
-        outcome = started(work)
+        job.start()
+        job.wait()
     except BaseException:
         if stop:
             stop()
+            job.has_ended(within=-1 if must_end else _GRACE_SECONDS)
         raise
-    try:
-        wait_for(outcome)
-    except BaseException:
-        if stop:
-            stop()
-            wait([outcome], None if must_end else _GRACE_SECONDS)
-        raise
-    return outcome.result()
+    return job.result()
 
 
-def started(work: Callable[[], T]) -> Future[T]:
-    """The outcome of `work`, which goes on in another thread if there can be one."""
-    outcome: Future[T] = Future()
+class Background(Generic[T]):
+    """Work on another thread, if there can be one."""
 
-    def run() -> None:
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._work = work
+        self._outcome: Future[T] = Future()
+        # An interrupt in the wait for an Event or a Future can leave their own lock held.
+        self._running, self._is_running = threading.Lock(), False
+
+    def start(self) -> None:
+        with uninterrupted():
+            self._is_running = self._running.acquire()
+            with suppress(RuntimeError):  # the process is exiting, or may have no more threads
+                threading.Thread(target=self._run, name="offchip").start()
+                return
+        self._run()
+
+    def has_ended(self, within: float) -> bool:
+        """Waits for up to so many seconds, or without a limit if they are negative."""
+        return not self._is_running or self._running.acquire(timeout=within)
+
+    def wait(self) -> None:
+        while not self.has_ended(within=_POLL_SECONDS):
+            pass
+
+    def result(self) -> T:
+        self.wait()
+        return self._outcome.result()
+
+    def _run(self) -> None:
         try:
-            outcome.set_result(work())
+            self._outcome.set_result(self._work())
         except BaseException as error:
-            outcome.set_exception(error)
-
-    try:
-        threading.Thread(target=run, name="offchip").start()
-    except RuntimeError:  # the process is exiting, or may have no more threads
-        run()
-    return outcome
-
-
-def wait_for(outcome: Future[T]) -> None:
-    while not wait([outcome], _POLL_SECONDS).done:
-        pass
+            self._outcome.set_exception(error)
+        finally:
+            self._is_running = False
+            self._running.release()

@@ -41,7 +41,7 @@ class Builder:
         self.model.meta["builder"] = self
         self.origin: Origin | None = None  # given to each new node
         self.states = 0  # how many of the last inputs, and of the last outputs, are states
-        self.half_states: list[int] = []  # the positions of those inputs that may be held as fp16
+        self.may_be_half: list[int] = []  # the positions of those inputs that may be held as fp16
         self.intermediates = Intermediates()
         self._before: ir.Node | None = None
         self._inserted: list[ir.Node] = []

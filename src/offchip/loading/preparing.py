@@ -133,7 +133,7 @@ class _Job:
             distances = dict(zip(interface.outputs, ancestry(model.graph), strict=False))
             rows_at_once = choice.rows_at_once(model) if self.source.can_take_rows else 1
             if self.shapes is not None:  # such code is the last resort, so no state may overflow
-                Builder.of(model).half_states.clear()
+                Builder.of(model).may_be_half.clear()
             chosen = choice.prepare(model, interface, folder, self.options)
             self.files.verify("while it was being loaded")
             manifest = {

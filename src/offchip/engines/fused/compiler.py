@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from offchip.base import progress
-from offchip.base.interrupts import started, wait_for
+from offchip.base.interrupts import Background
 from offchip.engines.fused.codegen.kernel import Argument, Kernel
 from offchip.engines.fused.linking import Constants, Formulas, Module
 from offchip.engines.fused.listing import schedule_listing
@@ -43,15 +43,18 @@ def compile_model(
     progress.tell("scheduling its ops")
     translation = _translated(model, target, ranges, fast)
     steps = _optimised(translation.schedule.steps)
-    updates, states = memory.updates_in_place(steps), Builder.of(model).states
-    of_states = [x for x in updates if x.old.position >= len(translation.inputs) - states]
-    if halves := caches.worth_narrowing(steps, of_states, Builder.of(model).half_states):
+    g, updates = Builder.of(model), memory.updates_in_place(steps)
+    pairs = executable.state_pairs(len(translation.inputs), len(translation.outputs), g.states)
+    of_states = [x for x in updates if (x.old.position, x.new.position) in pairs]
+    if halves := caches.worth_narrowing(steps, of_states, g.may_be_half):
         steps = caches.narrowed(steps, halves, translation.schedule.fault(None))
+        updates = [x for x in updates if (x.old in halves) == (x.new in halves)]
     arena, formulas, module = memory.Arena(steps), Formulas(), Module(target)
     checks = _checks(translation.schedule.conditions, steps, formulas)
     kernels = [module.add(step) for step in steps]
     assembly = module.text()
-    code = started(lambda: jit.assemble(assembly, target.machine))  # while weights are packed
+    code = Background(lambda: jit.assemble(assembly, target.machine))
+    code.start()  # and goes on while the weights are packed
     launches: list[Launch] = []
     with (folder / executable.CONSTANTS).open("wb") as file:
         placement = _Placement(translation, arena, Constants(file))
@@ -59,7 +62,6 @@ def compile_model(
             progress.tell(f"packing weights, step {len(launches) + 1} of {len(steps)}")
             launches.append(_launch(step, name, kernel, placement.numbers(arguments), formulas))
     progress.tell("compiling its kernels")
-    wait_for(code)
     (folder / executable.CODE).write_bytes(code.result())
     (folder / executable.ASSEMBLY).write_text(assembly, "utf-8")
     listing = schedule_listing(target, steps, [launch.kernel for launch in launches], arena)
@@ -73,7 +75,7 @@ def compile_model(
         outputs=[(_held_as(y, halves), formulas.refs(y.shape)) for y in translation.outputs],
         slots=formulas.refs(arena.slot_bytes),
         scratch=formulas.refs({kernel.scratch_bytes for _, kernel, _ in kernels}),
-        states=states,
+        states=g.states,
         in_place=sorted(InPlace(x.old.position, x.new.position, x.saved) for x in updates),
     ).write(folder)
 

@@ -26,7 +26,7 @@ from offchip.formats.coreml.mil.walk import operations
 from offchip.formats.coreml.opaque import refusal_for
 from offchip.formats.coreml.ops import registry
 from offchip.formats.coreml.ops.registry import Bools, Call, Floats, Ints
-from offchip.formats.coreml.ops.state import carrying_states, half_states
+from offchip.formats.coreml.ops.state import carrying_states, never_widened
 from offchip.formats.coreml.scope import Scope, origin
 from offchip.graph.builder import Builder
 from offchip.graph.value import Value
@@ -99,11 +99,11 @@ def lower(
             value = g.rounded(value, spec.dtype)
         scope.names[name] = value
     types = {x.name: x.type.wrapped for x in function.body.inputs if isinstance(x.type, StateType)}
-    half = [] if precision == "float32" else half_states(function.body, types)
+    half = [] if precision == "float32" else never_widened(function.body, types)
     for name, spec in interface.states.items():
         scope.states[name] = types[name]
         if name in half:
-            g.half_states.append(len(g.graph.inputs))
+            g.may_be_half.append(len(g.graph.inputs))
         state = scope.names[name] = g.input(name, working_dtype(spec.dtype), spec.shape)
         if precision == "declared":  # it holds only what was rounded as it was written
             state.fits = spec.dtype

@@ -21,6 +21,7 @@ from offchip.engines.fused.runtime.executable import (
     SCHEDULE,
     Executable,
     InPlace,
+    state_pairs,
 )
 from offchip.engines.fused.runtime.formulas import Evaluator
 from offchip.engines.fused.runtime.memory import aligned
@@ -51,10 +52,7 @@ class FusedEngine:
         self._pool = Pool(library, self._threads)
         self._types = [(np.dtype(name), rank) for name, rank in executable.inputs]
         self.half_states: Set[int] = {i for i, x in enumerate(self._types) if x[0] == np.float16}
-        self._states = {
-            (len(executable.inputs) - from_end, len(executable.outputs) - from_end)
-            for from_end in range(1, executable.states + 1)
-        }
+        self._states = state_pairs(len(self._types), len(executable.outputs), executable.states)
         # The inputs whose elements decide sizes.
         self._deciding = sorted({a for f, a, _ in executable.formulas if f is Formula.ELEMENT})
         self._whole = Slice(0, len(names))

@@ -97,7 +97,7 @@ class Executable(NamedTuple):
     formulas: list[tuple[Formula, int, int]]
     checks: list[Check]
     launches: list[Launch]
-    faults: list[tuple[str | None, Origin]]  # by a kernel's code, from one; a message as in `Check`
+    faults: list[tuple[str | None, Origin]]  # by a kernel's code, from one; None: a state overflows
     inputs: list[tuple[str, int]]  # type and rank
     outputs: list[tuple[str, list[Ref]]]  # type and shape
     slots: list[Ref]  # the bytes of each part of the arena
@@ -120,3 +120,8 @@ class Executable(NamedTuple):
             faults=[(message, Origin(*origin)) for message, origin in plain.faults],
             in_place=[InPlace(*pair) for pair in plain.in_place],
         )
+
+
+def state_pairs(inputs: int, outputs: int, states: int) -> set[tuple[int, int]]:
+    """The position of each state among the inputs, and of its new value among the outputs."""
+    return {(inputs - from_end, outputs - from_end) for from_end in range(1, states + 1)}

@@ -96,7 +96,7 @@ class Schedule:
         return b if self._is_simple(b) else a
 
     def fault(self, message: str | None) -> int:
-        """The code by which a kernel reports this. Without a message, an assumption has broken."""
+        """The code by which a kernel reports this. No message means that a state overflows."""
         self.faults.append((message, self.origin))
         return len(self.faults)
 

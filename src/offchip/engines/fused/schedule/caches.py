@@ -22,13 +22,13 @@ _LEAST_ELEMENTS = 2**14
 
 
 def worth_narrowing(
-    steps: Sequence[Step], updates: Sequence[Update], declared_half: Collection[int]
+    steps: Sequence[Step], updates: Sequence[Update], may_be_half: Collection[int]
 ) -> list[Buffer]:
-    """The inputs and outputs that may be float16. `updates` are those of all the states."""
+    """The inputs and outputs that may be float16. `updates` are those from a state to itself."""
     narrow = [
         buffer
         for update in updates
-        if update.old.position in declared_half and bounds(update.old.size)[0] >= _LEAST_ELEMENTS
+        if update.old.position in may_be_half and bounds(update.old.size)[0] >= _LEAST_ELEMENTS
         if update.old.dtype == FLOAT and all(_may_be_half_for(step, update) for step in steps)
         for buffer in (update.old, update.new)
     ]

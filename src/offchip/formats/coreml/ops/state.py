@@ -48,14 +48,15 @@ def carrying_states(operation: Operation, states: dict[str, TensorType]) -> Oper
     return replace(operation, outputs=outputs, arguments=arguments, blocks=tuple(blocks))
 
 
-def half_states(body: Block, states: dict[str, TensorType]) -> list[str]:
-    """Those of fp16, unless the program may widen one and update it in float32."""
+def never_widened(body: Block, states: dict[str, TensorType]) -> list[str]:
+    """Those of fp16 that are surely not updated in float32: no such result has their size."""
     results = (y.type for operation in operations(body) for y in operation.outputs)
     wide = {_size(y) for y in results if states and isinstance(y, TensorType) and y.dtype == "fp32"}
     return [name for name, x in states.items() if x.dtype == "fp16" and _size(x) not in wide]
 
 
 def _size(x: TensorType) -> int:
+    """Zero if it is flexible."""
     return math.prod(size or 0 for size in x.shape or ())
 
 
