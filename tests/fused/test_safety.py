@@ -191,7 +191,7 @@ def test_a_forked_child_can_go_on_predicting(busy, normal):
     ("triple", "cpu", "features"),
     [
         ("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"),
-        ("arm64-apple-darwin", "apple-m1", "+neon"),
+        ("arm64-apple-darwin", "apple-m1", "+neon,+dotprod"),
         ("x86_64-unknown-linux-gnu", "skylake-avx512", AVX512),
         ("x86_64-unknown-linux-gnu", "znver4", f"{AVX512},+avx512vnni"),
         ("x86_64-pc-windows-msvc", "alderlake", "+avx2,+fma,+f16c,+avxvnni"),

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from offchip.errors import UnsupportedError
 
 _OF_TWO = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
@@ -46,7 +48,15 @@ def host_machine() -> Machine:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on some ARM systems, where the name is enough
         features = ""
+    if _has_arm_dot_products():
+        features = f"{features},+dotprod".lstrip(",")
     return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def _has_arm_dot_products() -> bool:
+    """LLVM does not list them, and NumPy has asked the system."""
+    extensions: Any = np.show_config(mode="dicts").get("SIMD Extensions", {})
+    return any("ASIMDDP" in extensions.get(kind, ()) for kind in ("baseline", "found"))
 
 
 def assemble(source: str, machine: Machine) -> bytes:

@@ -35,8 +35,7 @@ class Neon(Target):
 
     @property
     def has_dot_quads(self) -> bool:
-        """On macOS, LLVM gives the processor's name and no features."""
-        return self.machine.has("dotprod") or self.machine.cpu.startswith("apple-m")
+        return self.machine.has("dotprod")
 
     def dot_quads(self, a: Reg, b: Reg, total: Reg) -> Reg:
         return a.f.call("llvm.aarch64.neon.sdot.v4i32.v16i8", "i32", self.lanes, [total, a, b])
