@@ -13,10 +13,10 @@ from offchip.engines.fused.primitives.gemm import Gemm, Int16Products
 from offchip.engines.fused.primitives.rounding import ELEMENTS_PER_OUTLIER
 from offchip.engines.fused.schedule.tensors import Tensor
 from offchip.engines.fused.weights import dots
+from offchip.engines.fused.weights.formats import FEW_ROWS
 from offchip.graph.sizes import bounds, count
 from offchip.graph.views import runs
 
-_FEW_ROWS_OF_CODES = 4  # up to here, a panel of floats would cost more than it saves
 _FEW_ROWS_OF_FLOATS = 2
 
 
@@ -91,7 +91,7 @@ class Products:
             return range(0)
         if runs(gemm.a.shape[k_axis:], gemm.a.view.strides[k_axis:]) != [(gemm.k, 1)]:
             return range(0)
-        few = _FEW_ROWS_OF_FLOATS if gemm.is_packed else _FEW_ROWS_OF_CODES
+        few = _FEW_ROWS_OF_FLOATS if gemm.is_packed else FEW_ROWS
         least, most = bounds(gemm.m)
         return range(max(least, 1), min(most, few) + 1) if self._stored.is_shallow else range(0)
 

@@ -14,6 +14,7 @@ class Avx2(Target):
     lanes = 8
     registers = 16
     panel_vectors = 2
+    quick_table_vectors = 4
     has_dot_pairs = True
 
     @classmethod

@@ -19,6 +19,7 @@ class Target(ABC):
     lanes: ClassVar[int]  # floats in a vector register
     registers: ClassVar[int]  # vector registers
     panel_vectors: ClassVar[int]  # the width of a GEMM's widest panel
+    quick_table_vectors: ClassVar[int] = 8  # to look up in, as fast as memory gives floats
     has_dot_pairs: ClassVar[bool] = False
 
     @classmethod

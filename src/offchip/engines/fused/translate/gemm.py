@@ -60,7 +60,7 @@ def prepared_gemm(s: Schedule, a: Tensor, b: RightSide, k_axes: int) -> Gemm:
     if isinstance(b, Tensor):
         is_filled_often = nominal(count(shape[batch_axes:-1])) > _MOST_ROWS_TO_RECOMPUTE
         return Gemm(shape, batch_axes, a, s.reusable(b) if is_filled_often else b, width)
-    use = Use(b, s.target, m=nominal(count(shape[batch_axes:-1])), a_is_matrix=k_axes == 1)
+    use = Use(b, s.target, m=count(shape[batch_axes:-1]), a_is_matrix=k_axes == 1)
     weight_format = format_for(use)
     panels = weight_format.pack(b, s.target, width)
     gemm = Gemm(shape, batch_axes, a, panels.tensor, width, weight_format, panels.column_scale)

@@ -14,7 +14,9 @@ from offchip.engines.fused.schedule.tensors import FLOAT, INT16, DType
 from offchip.engines.fused.targets.target import Target
 from offchip.engines.fused.weights import dots, packing
 from offchip.engines.fused.weights.stored import StoredWeight
+from offchip.graph.sizes import Size, bounds, nominal
 
+FEW_ROWS = 4  # up to here, codes are decoded in registers: a panel of floats would not repay
 _LEAST_BLOCK = 8  # codes that share a scale; with fewer, decoding ahead takes less memory
 _MOST_TABLE_VECTORS = 8  # looking up in more takes longer than reading decoded weights
 _LEAST_ROWS_TO_ROUND = 3  # with fewer, a GEMM only waits for its weights
@@ -29,7 +31,7 @@ class Use:
 
     weight: StoredWeight
     target: Target
-    m: int  # the typical number of rows of A
+    m: Size  # the rows of A
     a_is_matrix: bool  # and not windows that slide over a tensor
 
     @cached_property
@@ -66,7 +68,9 @@ class WeightFormat(NamedTuple):
 
 
 def _suits_int16_activations(use: Use) -> bool:
-    if not (use.weight.half_precision and use.a_is_matrix and use.m >= _LEAST_ROWS_TO_ROUND):
+    if not (use.weight.half_precision and use.a_is_matrix):
+        return False
+    if nominal(use.m) < _LEAST_ROWS_TO_ROUND:
         return False
     return use.is_int8 and use.ignored_share <= _MOST_IGNORED
 
@@ -96,7 +100,9 @@ def _suits_palette(use: Use) -> bool:
     vectors = math.ceil(packing.palette_entries(compressed, lanes) / lanes)
     least_block = max(_LEAST_BLOCK, vectors * FLOAT.itemsize)  # or tables outweigh their codes
     is_shared = compressed.block[-2] >= min(least_block, compressed.shape[-2])
-    return is_shared and vectors <= _MOST_TABLE_VECTORS
+    has_few_rows = bounds(use.m)[0] <= FEW_ROWS  # then nothing hides the time of a look-up
+    most_vectors = use.target.quick_table_vectors if has_few_rows else _MOST_TABLE_VECTORS
+    return is_shared and vectors <= most_vectors
 
 
 def _is_stored_as(name: str) -> Callable[[Use], bool]:
