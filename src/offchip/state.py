@@ -27,11 +27,9 @@ class State:
     def read(self, name: str) -> Array:
         """A copy of one tensor, with fp16 as float32."""
         spec = self._spec(name)
+        dtype = spec.dtype if spec.dtype.kind in "iu" else working_dtype(spec.dtype)
         with self._lock:
-            array = self._arrays[name]
-            return array.astype(
-                spec.dtype if spec.dtype.kind in "iu" else working_dtype(spec.dtype)
-            )
+            return self._arrays[name].astype(dtype)
 
     def write(self, name: str, value: Any) -> None:
         """Replace one tensor with a copy of `value`."""

@@ -7,7 +7,9 @@ just the largest ones, so those must not count. The row's limit is therefore low
 within the headroom even without them. Elements above the limit are outliers: their code is zero,
 and they are listed, so that the GEMM can multiply them in float32.
 
-Against int16 weights, the largest code must also leave room for the norm of each run of the row.
+Against int16 weights, the codes of each run of the row must also have a small enough norm. Either
+the step is coarse enough for that, or the run's largest elements are outliers too.
+
 Such a rounding is optional, since the GEMM still has the floats. It is skipped for a few rows, and
 a row with many outliers is given up: all its elements count as outliers, but none is listed.
 """

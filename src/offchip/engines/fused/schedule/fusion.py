@@ -89,10 +89,9 @@ def _may_merge(producer: Step, consumer: Step) -> bool:
         return False  # an epilogue sees only a piece of a row
     if len(producer.nodes) + len(consumer.nodes) > _MOST_NODES:
         return False
-    in_place = (
-        consumer.writes & (producer.reads | consumer.reads) | producer.writes & producer.reads
-    )
-    return not in_place
+    if producer.writes & producer.reads:
+        return False  # an update in place, as below
+    return not consumer.writes & (producer.reads | consumer.reads)
 
 
 def _onto_producers_axes(producer: Step, consumer: Step) -> Callable[[View], View | None] | None:
@@ -132,9 +131,8 @@ def _onto_rows(producer: Step, consumer: Step) -> Callable[[View], View | None] 
 
     if count(consumer.shape) == count(producer.shape):
         return lambda view: view.reshaped(consumer.shape, producer.shape)
-    return (
-        once_a_row if count(consumer.shape) == count(rows) and not consumer.reduces_rows else None
-    )
+    is_on_totals = count(consumer.shape) == count(rows) and not consumer.reduces_rows
+    return once_a_row if is_on_totals else None
 
 
 def _along_row(shape: Shape) -> View:

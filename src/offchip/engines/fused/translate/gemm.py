@@ -19,6 +19,7 @@ from offchip.engines.fused.weights.stored import StoredWeight
 from offchip.graph import sizes
 from offchip.graph.sizes import Shape, count, nominal
 from offchip.graph.views import runs
+from offchip.spec import Array
 
 RightSide = Tensor | StoredWeight
 PRODUCT = Expr(Op.PRIMITIVE, FLOAT)  # in an epilogue, one element of the GEMM's result
@@ -106,28 +107,29 @@ def contiguous_along(s: Schedule, x: Tensor, axis: int) -> Tensor:
     return s.materialise(x, [*(a for a in range(x.rank) if a != axis), axis])
 
 
+class _Greatest(list[Callable[[], float]]):
+    """Reads a constant: the greatest of some numbers that are not known yet."""
+
+    def __call__(self) -> Array:
+        return np.array(max(read() for read in self))
+
+
 def _rounded(
     s: Schedule, a: Tensor, ignored_share: Callable[[], float], *, is_optional: bool
 ) -> RoundedRows:
     """GEMMs that read the same rows share one rounding, which must suit them all."""
-    for i, step in enumerate(s.steps):
-        earlier = step.primitive
+    for earlier in (step.primitive for step in s.steps):
         if not isinstance(earlier, RoundRows) or earlier.result.is_optional != is_optional:
             continue
-        if (earlier.x.view, step.shape) == (a.view, a.shape):
-            greater = _at_least(earlier.ignored_share, ignored_share)
-            s.steps[i] = replace(step, primitive=replace(earlier, ignored_share=greater))
+        if (earlier.x.view, earlier.x.shape) == (a.view, a.shape):
+            shares = earlier.ignored_share.views[0].buffer
+            assert shares and isinstance(shares.data, _Greatest)
+            shares.data.append(ignored_share)
             return earlier.result
     rows = RoundedRows.empty(a.shape, is_optional)
-    share = Tensor.constant((), FLOAT, lambda: np.array(ignored_share()))
+    share = Tensor.constant((), FLOAT, _Greatest([ignored_share]))
     s.add(a.shape, primitive=RoundRows(a, share, rows))
     return rows
-
-
-def _at_least(constant: Tensor, limit: Callable[[], float]) -> Tensor:
-    assert constant.view and constant.view.buffer and constant.view.buffer.data
-    read = constant.view.buffer.data
-    return Tensor.constant((), FLOAT, lambda: np.maximum(read(), limit()))
 
 
 def _one_column(s: Schedule, a: Tensor, b: RightSide, k_axes: int) -> Tensor:
