@@ -47,9 +47,11 @@ def as_taken_by(engine: Engine, inputs: Sequence[Array]) -> list[Array]:
 
 
 def _narrowed(x: Array) -> Array:
+    if x.dtype == np.float16:  # as at nearly every call; `errstate` would cost microseconds
+        return x
     try:
         with np.errstate(over="raise", under="ignore", invalid="ignore"):
-            return x.astype(np.float16, copy=False)
+            return x.astype(np.float16)
     except FloatingPointError:
         return x
 
