@@ -178,6 +178,12 @@ class Maker:
             wide = self.g.Tanh(self.g.MatMul(x, self.weight(n, 136, fan_in=n)))
             return self.g.MatMul(wide, self.weight(136, 131, fan_in=136))
 
+    def op_rectified_layers(self, x):
+        """The bias keeps many channels at zero."""
+        if isinstance(n := x.dims[-1], int):
+            wide = self.g.MatMul(x, self.weight(n, 75, fan_in=n)) + self.weight(75) * 3.0
+            return self.g.MatMul(self.g.Relu(wide), self.weight(75, 67, fan_in=300))
+
     def window(self, x):
         """A kernel, and attributes under which it fits."""
         kernel = [self.r.randint(1, 3) for _ in x.dims[2:]]

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from offchip.engines.fused.codegen.kernel import Kernel, item_bytes
+from offchip.engines.fused.codegen.live_channels import LiveChannels
 from offchip.engines.fused.codegen.microkernel import Microkernel
 from offchip.engines.fused.codegen.panels import Unit
 from offchip.engines.fused.codegen.products import Products
@@ -33,6 +34,9 @@ def gemm_kernel(f: Kernel, step: Step) -> None:
     with f.each_unit() as index:
         panels = f.size(code.panels)
         unit = code.unit(*code.block(index // panels), index % panels)
+        if code.live:
+            with f.unless_kept(index // panels):
+                code.live.find(unit)
         with code.unless_skipped(unit.first_row, unit.rows):
             code.do(unit)
 
@@ -53,6 +57,9 @@ class GemmCode:
         self._sums = f.reserve(self._height * self._width * 4)
         self.panels = ceil_divide(gemm.n, self._width)
         self.block_rows = block_rows or self._block_rows()
+        self.live = None
+        if gemm.skips_zeros:
+            self.live = LiveChannels(f, gemm, self._height, self.block_rows)
         self.units = gemm.batch * ceil_divide(gemm.m, self.block_rows) * self.panels
         result_vectors = gemm.batch * gemm.m * self.panels * self._vectors
         self.work = result_vectors * (gemm.k + _EPILOGUE_CYCLES)
@@ -74,7 +81,7 @@ class GemmCode:
 
     def do(self, unit: Unit, filled_panel: Reg | None = None) -> None:
         f = self._f
-        products = Products(f, self.gemm, unit, self._sums, filled_panel)
+        products = Products(f, self.gemm, unit, self._sums, filled_panel, self.live)
         with f.loop(0, unit.rows, self._height) as done:
             first, rows = unit.first_row + done, (unit.rows - done).at_most(self._height)
             with f.loop(first, first + rows) as row:

@@ -3,30 +3,39 @@
 from collections.abc import Callable, Iterable
 
 from offchip.engines.fused.codegen import decoding
-from offchip.engines.fused.codegen.kernel import Kernel, item_bytes
+from offchip.engines.fused.codegen.kernel import Kernel
+from offchip.engines.fused.codegen.live_channels import LiveChannels
 from offchip.engines.fused.codegen.microkernel import Microkernel
 from offchip.engines.fused.codegen.panels import Unit, fill_panel, panel_bytes
 from offchip.engines.fused.codegen.rescaling import rescale_int8, rescale_int16
 from offchip.engines.fused.codegen.spans import any_not_finite, load_vectors
+from offchip.engines.fused.codegen.stretches import Stretches
 from offchip.engines.fused.llvm.assembly import Reg, Variable
 from offchip.engines.fused.primitives.gemm import Gemm, Int16Products
 from offchip.engines.fused.primitives.rounding import ELEMENTS_PER_OUTLIER
 from offchip.engines.fused.schedule.tensors import Tensor
 from offchip.engines.fused.weights import dots
 from offchip.engines.fused.weights.formats import FEW_ROWS
-from offchip.graph.sizes import bounds, count
+from offchip.graph.sizes import bounds
 from offchip.graph.views import runs
 
 _FEW_ROWS_OF_FLOATS = 2
+_MOST_PERCENT_LIVE = 87  # with more, walking a list takes longer than multiplying by zeros
 
 
 class Products:
     """For the tiles of one unit. Each leaves its floats at `sums`."""
 
     def __init__(
-        self, f: Kernel, gemm: Gemm, unit: Unit, sums: Reg, filled_panel: Reg | None
+        self,
+        f: Kernel,
+        gemm: Gemm,
+        unit: Unit,
+        sums: Reg,
+        filled_panel: Reg | None,
+        live: LiveChannels | None,
     ) -> None:
-        self._f, self._gemm, self._unit, self._sums = f, gemm, unit, sums
+        self._f, self._gemm, self._unit, self._sums, self._live = f, gemm, unit, sums, live
         self._microkernel = Microkernel.tallest(
             f.target, gemm.panel_width // f.target.lanes, gemm.dot
         )
@@ -107,25 +116,31 @@ class Products:
 
     def _multiply(self, a: Tensor, dot: dots.Dot, first: Reg, rows: Reg, panel: Reg) -> None:
         """Sum over K, in as many stretches as A has K in."""
-        f, k_axis = self._f, len(self._gemm.shape) - 1
-        assert a.view
+        f, stretches = self._f, Stretches.of(a, len(self._gemm.shape) - 1)
         microkernel = self._microkernel._replace(dot=dot)
         starts = self._row_starts(a, first, microkernel.rows)
         ahead, pace = self._prefetching(microkernel, first)
-        k_axes = runs(a.shape[k_axis:], a.view.strides[k_axis:])
-        is_contiguous = bool(k_axes) and k_axes[-1][1] == 1
-        length = k_axes.pop()[0] if is_contiguous else 1
-        shape, strides = tuple(n for n, _ in k_axes), tuple(stride for _, stride in k_axes)
-        steps = f.size(length) // dot.k_step
-        with f.loop(0, f.size(count(shape))) as stretch:
-            done = stretch * steps
-            a_offset = f.distance(shape, strides, stretch) * item_bytes(a.view)
-            arguments = [self._sums, stretch > 0, steps, panel + done * microkernel.step_bytes]
-            arguments += [ahead + done * pace, pace]
-            for height in self._heights():
-                with f.when(rows.equals(height)):
-                    a_rows = [start + a_offset for start in starts[:height]]
-                    f.call_routine(microkernel._replace(rows=height), arguments + a_rows)
+        length = f.size(stretches.length) // dot.k_step
+        with f.loop(0, f.size(stretches.number)) as stretch, f.forever() as summed:
+            done, a_offset = stretch * length, stretches.offset(f, stretch)
+            operands = [self._sums, stretch > 0, panel + done * microkernel.step_bytes]
+            operands.append(ahead + done * pace)
+            a_rows = [start + a_offset for start in starts]
+            if self._live:
+                steps, places = self._live.of(self._unit, first, stretch)
+                with f.when(steps * 100 <= length * _MOST_PERCENT_LIVE):
+                    listed = microkernel._replace(is_listed=True)
+                    quicker = (pace * 2).at_most(listed.fastest_pace)
+                    self._call(listed, rows, [*operands, quicker, steps, places], a_rows)
+                    f.leave(summed)
+            self._call(microkernel, rows, [*operands, pace, length], a_rows)
+            f.leave(summed)
+
+    def _call(self, tallest: Microkernel, rows: Reg, first: list[Reg], a_rows: list[Reg]) -> None:
+        """`first` are the arguments before the rows."""
+        for height in self._heights():
+            with self._f.when(rows.equals(height)):
+                self._f.call_routine(tallest._replace(rows=height), first + a_rows[:height])
 
     def _prefetching(self, microkernel: Microkernel, first: Reg) -> tuple[Reg, Reg]:
         """The tiles share out the next panel: this one's start in it, and its bytes a step."""

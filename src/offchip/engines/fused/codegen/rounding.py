@@ -8,7 +8,7 @@ import numpy as np
 
 from offchip.engines.fused.codegen.elementary import ROUNDER
 from offchip.engines.fused.codegen.kernel import Kernel
-from offchip.engines.fused.codegen.spans import Span, spans
+from offchip.engines.fused.codegen.spans import Span, each_set_lane, spans
 from offchip.engines.fused.llvm.assembly import Reg, Variable
 from offchip.engines.fused.primitives.rounding import ELEMENTS_PER_OUTLIER, HEADROOM, RoundRows
 from offchip.engines.fused.schedule.steps import Step
@@ -150,17 +150,12 @@ class _RowRounder:
     def _take_outliers_aside(self, run: Reg, limit: Reg) -> None:
         f, rounded, found = self.f, self.rounded, self.outliers
         for span, x in self._vectors(run):
-            is_outlier = abs(x) > limit
-            lanes_left = Variable(is_outlier.bits_as(f"i{self.lanes}").to("i64", unsigned=True))
-            with f.forever() as listed:
-                flags = lanes_left.get()
-                f.leave(listed, flags.equals(0))
-                k = span.column + f.call("llvm.cttz.i64", "i64", 1, [flags, f.constant("i1", 1)])
+            with each_set_lane(abs(x) > limit) as lane:
+                k = span.column + lane
                 value = (self.x + k * 4).load("float")
                 f.element(rounded.outlier_places, self.row, found.get()).store(k.to("i32"))
                 f.element(rounded.outlier_values, self.row, found.get()).store(value)
                 found.set(found.get() + 1)
-                lanes_left.set(flags & (flags - 1))
         if rounded.is_optional:
             most = (run + INT16_RUN) // (ELEMENTS_PER_OUTLIER // 2) + _SPARE_OUTLIERS
             f.leave(self.given_up, found.get() > most)

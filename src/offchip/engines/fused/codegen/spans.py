@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple
 
-from offchip.engines.fused.llvm.assembly import Reg
+from offchip.engines.fused.llvm.assembly import Reg, Variable
 from offchip.graph.sizes import Size
 
 
@@ -24,7 +25,7 @@ class Span(NamedTuple):
         return value.shuffled(range(self.filled)) if self.filled > 1 else value.lane(0), None
 
 
-def spans(length: Reg, lanes: int, whole: Size) -> Iterator[Span]:
+def spans(length: Reg, lanes: int, whole: "Size | None") -> Iterator[Span]:
     """Runs the caller's code in a loop over full vectors, and again for a partial one.
 
     `length` is `whole` less some multiple of `lanes`.
@@ -58,3 +59,14 @@ def any_not_finite(vectors: Sequence[Reg]) -> Reg:
 def first_lanes(count: Reg, lanes: int) -> Reg:
     """A mask of the first `count` lanes."""
     return count.f.vector("i32", range(lanes)) < count.at_most(lanes).to("i32")
+
+
+@contextmanager
+def each_set_lane(flags: Reg) -> Iterator[Reg]:
+    """Gives the number of each, in order."""
+    f, left = flags.f, Variable(flags.bits_as(f"i{flags.lanes}").to("i64", unsigned=True))
+    with f.forever() as done:
+        bits = left.get()
+        f.leave(done, bits.equals(0))
+        yield f.call("llvm.cttz.i64", "i64", 1, [bits, f.constant("i1", 1)])
+        left.set(bits & (bits - 1))

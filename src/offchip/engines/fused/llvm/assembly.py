@@ -240,6 +240,10 @@ class Reg:
             name = f"llvm.masked.{op}.{value.suffix}.{self.suffix}"
             self.f.call(name, "void", 1, [value, self, self._mask_or_all(mask)])
 
+    def load_now(self, kind: str) -> Reg:
+        """LLVM does not merge it with another load of this address."""
+        return self.f.emit(kind, 1, f"load volatile {kind}, {self}, align 1")
+
     def store_now(self, value: Reg) -> None:
         """LLVM would otherwise keep the value in a register through a loop that needs them all."""
         self.f.do(f"store volatile {value}, {self}, align 1")

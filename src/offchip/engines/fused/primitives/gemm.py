@@ -40,6 +40,7 @@ class Gemm(Primitive):
     rounded: RoundedRows | None = None  # if `a` is their codes
     only_rows: Tensor | None = None  # (*batch, *M): the others are skipped
     int16: Int16Products | None = None
+    skips_zeros: bool = False  # the channels in which all the rows of a tile are zero
 
     @property
     def batch(self) -> Size:
@@ -102,6 +103,8 @@ class Gemm(Primitive):
         if self.int16:
             codes, steps = show(self.int16.rounded.codes), show(self.int16.column_steps)
             lines.append(f"  or in int16: A = {codes}, and B in steps of {steps}")
+        if self.skips_zeros:
+            lines.append("  only the channels in which a tile of A is not zero")
         if self.only_rows:
             lines.append(f"  only the rows where {show(self.only_rows)}")
         return lines

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from offchip.base.origin import Origin
-from offchip.engines.fused.schedule.ops import Op
+from offchip.engines.fused.schedule.ops import ROUND_TO, Op
 from offchip.engines.fused.schedule.steps import Primitive, Step, store
 from offchip.engines.fused.schedule.tensors import Buffer, Expr, Tensor, View, inverse, map_views
 from offchip.engines.fused.targets.target import Target
@@ -17,6 +17,7 @@ from offchip.graph.views import runs
 
 OUTPUT_COPY = Origin("output", "copied by the engine")
 _MISMATCH = "the sizes {} and {} do not match"
+_KEEPING_ZEROS = {Op.STORE, Op.MUL, Op.REDUCE_WINDOW, *ROUND_TO.values()}
 
 
 class Unfit(Exception):
@@ -63,6 +64,7 @@ class Schedule:
         self.faults: list[tuple[str | None, Origin]] = []
         self.epilogue_results: set[Buffer] = set()  # what the steps with a primitive store
         self.repetitions: dict[Buffer, Repetition] = {}  # by the buffer of the copy
+        self._rectified: set[Buffer | None] = set()
 
     def require(self, holds: Size, message: str, *shown: Size) -> None:
         """Inputs that break this are at fault."""
@@ -107,8 +109,15 @@ class Schedule:
             return
         step = Step(self.origin, shape, stores, window, primitive)
         self.steps.append(step)
+        self._rectified |= {x.view.buffer for x in stores if x.view and self.is_rectified(x)}
         if primitive:
             self.epilogue_results |= step.writes
+
+    def is_rectified(self, x: Expr) -> bool:
+        """Whether it has come from a ReLU, and so is likely to have many zeros."""
+        while x.op in _KEEPING_ZEROS:
+            x = x.args[0]
+        return x.op is Op.RELU or (x.view is not None and x.view.buffer in self._rectified)
 
     def write(self, target: Tensor, x: Tensor) -> None:
         self.add(target.shape, store(target, x.expr))

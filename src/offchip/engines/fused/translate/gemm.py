@@ -13,7 +13,7 @@ from offchip.engines.fused.schedule.steps import store
 from offchip.engines.fused.schedule.tensors import FLOAT, INT16, Expr, Tensor
 from offchip.engines.fused.translate.node import Node
 from offchip.engines.fused.translate.reducing import reduced
-from offchip.engines.fused.weights.formats import Use, format_for
+from offchip.engines.fused.weights.formats import FEW_ROWS, Use, format_for
 from offchip.engines.fused.weights.rounding import RoundedWeight
 from offchip.engines.fused.weights.stored import StoredWeight
 from offchip.graph import sizes
@@ -24,6 +24,7 @@ from offchip.spec import Array
 RightSide = Tensor | StoredWeight
 PRODUCT = Expr(Op.PRIMITIVE, FLOAT)  # in an epilogue, one element of the GEMM's result
 _LEAST_SIDE_FOR_INT16 = 128  # of a weight; a smaller one does not repay rounding each row
+_LEAST_SIDE_TO_SKIP = 64  # the same, for listing the channels that are not zero
 _MOST_ROWS_TO_RECOMPUTE = 512  # of A. Each block of them evaluates B anew.
 
 
@@ -69,6 +70,8 @@ def prepared_gemm(s: Schedule, a: Tensor, b: RightSide, k_axes: int) -> Gemm:
         share = use.ignored_share
         rows = _rounded(s, a, lambda: share, is_optional=False)
         return replace(gemm, a=rows.codes, rounded=rows)
+    if _may_gain_from_zeros(s, use, gemm):
+        return replace(gemm, skips_zeros=True)
     if _may_gain_from_int16(use, gemm):
         weight = RoundedWeight(b, width, from_codes=not gemm.is_packed)
         rows = _rounded(s, a, weight.ignored_share, is_optional=True)
@@ -85,6 +88,15 @@ def gemm_by_time(s: Schedule, a: Tensor, b: StoredWeight) -> Gemm:
     panels = panels.expanded((times, *panels.shape))
     scale = scale and scale.expanded((times, *scale.shape))
     return Gemm((times, m, b.shape[-1]), 1, a, panels, width, weight_format, scale)
+
+
+def _may_gain_from_zeros(s: Schedule, use: Use, gemm: Gemm) -> bool:
+    """Zero times a weight that is not finite is NaN, so it cannot be left out."""
+    if not (gemm.is_packed and s.is_rectified(gemm.a.expr)) or nominal(gemm.m) <= FEW_ROWS:
+        return False
+    if min(nominal(gemm.a.shape[-1]), nominal(gemm.n)) < _LEAST_SIDE_TO_SKIP:
+        return False
+    return use.is_int8 or use.weight.is_finite()
 
 
 def _may_gain_from_int16(use: Use, gemm: Gemm) -> bool:

@@ -44,7 +44,7 @@ def suits(x: Tensor, weight: StoredWeight) -> bool:
         min(filters, channels) >= _LEAST_CHANNELS
         and filters <= tiles * _MOST_FILTERS_PER_TILE
         and 16 * tiles * (channels + filters) * FLOAT.itemsize <= _MOST_BYTES
-        and bool(np.isfinite(weight.values()).all())
+        and weight.is_finite()
     )
 
 
@@ -138,7 +138,8 @@ def _redo_directly(
     results = [batch, down._replace(step=2), across._replace(step=2), Axis(2, 1), Axis(2, 2)]
     windows = x.reindexed([*results, Axis(3, 1), Axis(3, 2), Axis(channels, 3)])
     taps = weight.permuted([2, 3, 1, 0]).reshaped((9 * channels, filters))
-    gemm = replace(prepared_gemm(s, windows, taps, k_axes=3), only_rows=only_rows)
+    gemm = prepared_gemm(s, windows, taps, k_axes=3)
+    gemm = replace(gemm, only_rows=only_rows, skips_zeros=False)
     corner_signs = Tensor.of(np.array([[[1], [-1]], [[-1], [1]]], FLOAT)).expanded((*rows, filters))
     outer, inner = (0, 2, 3), (1, 2, 1)  # as slices of an axis of 4: start, size and step
     stores = []

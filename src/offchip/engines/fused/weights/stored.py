@@ -73,6 +73,9 @@ class StoredWeight:
             compressed=self.compressed and self.compressed.sliced(axis, part),
         )
 
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.values()).all())
+
     def as_float32(self) -> Tensor:
         return Tensor.constant(self.shape, FLOAT, self.values)
 
