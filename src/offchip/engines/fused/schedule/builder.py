@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -64,6 +64,7 @@ class Schedule:
         self.faults: list[tuple[str | None, Origin]] = []
         self.epilogue_results: set[Buffer] = set()  # what the steps with a primitive store
         self.repetitions: dict[Buffer, Repetition] = {}  # by the buffer of the copy
+        self.shared: dict[Hashable, Primitive] = {}  # those whose results several ops may read
         self._rectified: set[Buffer | None] = set()
 
     def require(self, holds: Size, message: str, *shown: Size) -> None:

@@ -130,18 +130,17 @@ def _rounded(
     s: Schedule, a: Tensor, ignored_share: Callable[[], float], *, is_optional: bool
 ) -> RoundedRows:
     """GEMMs that read the same rows share one rounding, which must suit them all."""
-    for earlier in (step.primitive for step in s.steps):
-        if not isinstance(earlier, RoundRows) or earlier.result.is_optional != is_optional:
-            continue
-        if (earlier.x.view, earlier.x.shape) == (a.view, a.shape):
-            shares = earlier.ignored_share.views[0].buffer
-            assert shares and isinstance(shares.data, _Greatest)
-            shares.data.append(ignored_share)
-            return earlier.result
-    rows = RoundedRows.empty(a.shape, is_optional)
-    share = Tensor.constant((), FLOAT, _Greatest([ignored_share]))
-    s.add(a.shape, primitive=RoundRows(a, share, rows))
-    return rows
+    key = (RoundRows, a.view, a.shape, is_optional)
+    if key not in s.shared:
+        share = Tensor.constant((), FLOAT, _Greatest())
+        s.shared[key] = RoundRows(a, share, RoundedRows.empty(a.shape, is_optional))
+        s.add(a.shape, primitive=s.shared[key])
+    rounding = s.shared[key]
+    assert isinstance(rounding, RoundRows)
+    shares = rounding.ignored_share.views[0].buffer
+    assert shares and isinstance(shares.data, _Greatest)
+    shares.data.append(ignored_share)
+    return rounding.result
 
 
 def _one_column(s: Schedule, a: Tensor, b: RightSide, k_axes: int) -> Tensor:
