@@ -20,6 +20,17 @@ def test_any_number_of_rows_without_recompiling(graphs, each_width, normal, dtyp
     assert len(engine._executable.launches) == 1
 
 
+@pytest.mark.parametrize(("k", "n"), [(3, 131), (16, 96), (24, 300), (64, 1001)])
+def test_shallow_panels_go_in_groups(graphs, each_width, normal, k, n):
+    weight, bias = normal(k, n), normal(n)
+
+    def body(g, x, residual):
+        y = g.MatMul(x, g.constant(weight)) + g.constant(bias) + residual
+        return [y, g.Transpose(g.Tanh(y), perm=[1, 0])]
+
+    graphs.compare(body, [normal(2051, k), normal(2051, n)])
+
+
 def test_every_size_flexible(graphs, each_width, normal):
     sizes = [(1, 1, 1), (7, 33, 65), (130, 16, 64), (3, 70, 5)]
     feeds = [[normal(2, m, k), normal(2, k, n), normal(2, n, k)] for m, k, n in sizes]

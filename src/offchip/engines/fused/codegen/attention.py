@@ -9,7 +9,7 @@ from dataclasses import replace
 from offchip.engines.fused.codegen.gemm import GemmCode
 from offchip.engines.fused.codegen.kernel import Kernel
 from offchip.engines.fused.codegen.loops import whole_row
-from offchip.engines.fused.codegen.panels import fill_panel, panel_bytes
+from offchip.engines.fused.codegen.panels import Block, fill_panel, panel_bytes
 from offchip.engines.fused.llvm.assembly import Reg
 from offchip.engines.fused.primitives.attention import Attention
 from offchip.engines.fused.schedule.steps import Step
@@ -31,33 +31,34 @@ def attention_kernel(f: Kernel, step: Step) -> None:
     f.is_compute_bound = True
     scores = f.reserve(_QUERIES * gemm.n * 4)  # each weight takes the place of its score
     with f.each_unit() as unit:
-        head, first, queries = scoring.block(unit)
-        keys, values = _Panels(f, scoring, head), _Panels(f, mixing, head)
+        head, first, queries = block = scoring.block(unit)
+        keys, values = _Panels(f, scoring, block), _Panels(f, mixing, block)
         with f.unless_kept(head):
             keys.fill()
             values.fill()
         f.in_scratch = dict.fromkeys(attention.inner, scores + first * f.size(gemm.n) * -4)
-        keys.multiply(first, queries)
+        keys.multiply()
         with f.loop(first, first + queries) as row:
             whole_row(f, attention.weighting, row)
-        values.multiply(first, queries)
+        values.multiply()
 
 
 class _Panels:
     """All the panels of one head, in scratch memory."""
 
-    def __init__(self, f: Kernel, code: GemmCode, head: Reg) -> None:
-        self._f, self._code, self._head = f, code, head
+    def __init__(self, f: Kernel, code: GemmCode, block: Block) -> None:
+        self._f, self._code, self._block = f, code, block
         self._bytes = f.size(panel_bytes(f, code.gemm))
         self._start = f.reserve(code.panels * panel_bytes(f, code.gemm))
 
     def fill(self) -> None:
         f, code = self._f, self._code
         with f.loop(0, f.size(code.panels)) as panel:
-            unit = code.unit(self._head, f.integer(0), f.integer(0), panel)
-            fill_panel(f, code.gemm, unit, self._start + panel * self._bytes)
+            fill_panel(f, code.gemm, code.unit(self._block, panel), self._address(panel))
 
-    def multiply(self, first_row: Reg, rows: Reg) -> None:
-        with self._f.loop(0, self._f.size(self._code.panels)) as panel:
-            unit = self._code.unit(self._head, first_row, rows, panel)
-            self._code.do(unit, self._start + panel * self._bytes)
+    def multiply(self) -> None:
+        with self._f.loop(0, self._f.size(self._code.groups)) as group:
+            self._code.do(self._block, group, self._address)
+
+    def _address(self, panel: Reg) -> Reg:
+        return self._start + panel * self._bytes

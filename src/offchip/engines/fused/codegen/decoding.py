@@ -44,7 +44,7 @@ class StoredPanel:
         self.width, self.rows = self._reader.width, self._reader.blocks * self._reader.length
         self.is_shallow = self._reader.length <= _LONGEST_BLOCK
         self.size = self._reader.block_bytes * self._reader.blocks  # of the codes, in bytes
-        self.next_start = self._reader.codes_start + self.size
+        self.start = self._reader.codes_start
 
     def row(self, k: Reg) -> list[Reg]:
         """The weights at `k`, as vectors of floats."""

@@ -1,17 +1,19 @@
 """The kernel for a GEMM and its epilogue.
 
-A unit of work is one block of A's rows times one panel of B. The block stays in the second-level
-cache while the panels pass. The microkernel sums a tile, which is a few rows of one panel, and the
-tile goes through the epilogue while it is still in the first cache.
+A unit of work is one block of A's rows times one group of B's panels. The block stays in the
+second-level cache while the groups pass. The microkernel sums a tile, which is a few rows of one
+panel, and the tiles of a group go through the epilogue while they are still in the first cache.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from offchip.engines.fused.codegen.kernel import Kernel, item_bytes
 from offchip.engines.fused.codegen.live_channels import LiveChannels
 from offchip.engines.fused.codegen.microkernel import Microkernel
-from offchip.engines.fused.codegen.panels import Unit
+from offchip.engines.fused.codegen.panels import Block, Unit
 from offchip.engines.fused.codegen.products import Products
 from offchip.engines.fused.codegen.rows import Row
 from offchip.engines.fused.llvm.assembly import Reg, Variable
@@ -24,6 +26,8 @@ from offchip.graph.sizes import Size, ceil_divide, maximum, minimum, nominal
 
 _BLOCK_BYTES = 192 * 1024
 _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 48, 128
+_GROUP_BYTES, _MOST_GROUP_COLUMNS = 16 * 1024, 128  # so that a group stays in the first cache
+_LEAST_UNITS = 16  # for the threads to share
 _EPILOGUE_CYCLES = 16  # for a vector
 _FILLING_CYCLES = 4  # for a vector of a panel that is not packed
 
@@ -32,13 +36,13 @@ def gemm_kernel(f: Kernel, step: Step) -> None:
     code = GemmCode(f, step)
     f.units, f.work, f.is_compute_bound = code.units, code.work, True
     with f.each_unit() as index:
-        panels = f.size(code.panels)
-        unit = code.unit(*code.block(index // panels), index % panels)
+        number = index // f.size(code.groups)
+        block = code.block(number)
         if code.live:
-            with f.unless_kept(index // panels):
-                code.live.find(unit)
-        with code.unless_skipped(unit.first_row, unit.rows):
-            code.do(unit)
+            with f.unless_kept(number):
+                code.live.find(block)
+        with code.unless_skipped(block.first_row, block.rows):
+            code.do(block, index % f.size(code.groups))
 
 
 class GemmCode:
@@ -54,41 +58,56 @@ class GemmCode:
         gemm, self._width = self.gemm, self.gemm.panel_width
         self._vectors = self._width // f.target.lanes
         self._height = Microkernel.tallest(f.target, self._vectors, gemm.dot).rows
-        self._sums = f.reserve(self._height * self._width * 4)
+        self._tile_bytes = self._height * self._width * 4
         self.panels = ceil_divide(gemm.n, self._width)
         self.block_rows = block_rows or self._block_rows()
         self.live = None
         if gemm.skips_zeros:
             self.live = LiveChannels(f, gemm, self._height, self.block_rows)
-        self.units = gemm.batch * ceil_divide(gemm.m, self.block_rows) * self.panels
+        blocks = gemm.batch * ceil_divide(gemm.m, self.block_rows)
+        self._group_size = self._panels_in_group(blocks, are_filled=block_rows is not None)
+        self._sums = f.reserve(self._group_size * self._tile_bytes)
+        self.groups = ceil_divide(self.panels, self._group_size)
+        self.units = blocks * self.groups
         result_vectors = gemm.batch * gemm.m * self.panels * self._vectors
         self.work = result_vectors * (gemm.k + _EPILOGUE_CYCLES)
         if not gemm.is_packed:
-            self.work += self.units * self._vectors * gemm.k * _FILLING_CYCLES
+            self.work += blocks * self.panels * self._vectors * gemm.k * _FILLING_CYCLES
 
-    def block(self, index: Reg) -> tuple[Reg, Reg, Reg]:
-        """Its matrix in the batch, its first row over the whole batch, and its number of rows."""
+    def block(self, index: Reg) -> Block:
         f = self._f
         m, most = f.size(self.gemm.m), f.size(self.block_rows)
         blocks = f.size(ceil_divide(self.gemm.m, self.block_rows))
         matrix, first = index // blocks, index % blocks * most
-        return matrix, matrix * m + first, (m - first).at_most(most)
+        return Block(matrix, matrix * m + first, (m - first).at_most(most))
 
-    def unit(self, matrix: Reg, first_row: Reg, rows: Reg, panel: Reg) -> Unit:
-        f = self._f
-        columns = (f.size(self.gemm.n) - panel * self._width).at_most(self._width)
-        return Unit(first_row, rows, panel, matrix * f.size(self.panels) + panel, columns)
+    def unit(self, block: Block, panel: Reg) -> Unit:
+        in_batch = block.matrix * self._f.size(self.panels) + panel
+        return Unit(block, in_batch, self._columns(panel, 1), self._group_size)
 
-    def do(self, unit: Unit, filled_panel: Reg | None = None) -> None:
-        f = self._f
-        products = Products(f, self.gemm, unit, self._sums, filled_panel, self.live)
-        with f.loop(0, unit.rows, self._height) as done:
-            first, rows = unit.first_row + done, (unit.rows - done).at_most(self._height)
+    def do(self, block: Block, group: Reg, filled: Callable[[Reg], Reg] | None = None) -> None:
+        """`filled` gives each panel's address, if they have all been made."""
+        f, first_panel = self._f, group * self._group_size
+        columns = self._columns(first_panel, self._group_size)
+
+        def products(i: Reg) -> Products:
+            panel, sums = first_panel + i, self._sums + i * self._tile_bytes
+            unit = self.unit(block, panel)
+            return Products(f, self.gemm, unit, sums, filled and filled(panel), self.live)
+
+        # A lone panel may be filled for its first tile, and kept for the others.
+        lone = products(f.integer(0)) if self._group_size == 1 else None
+        with f.loop(0, block.rows, self._height) as done:
+            first, rows = block.first_row + done, (block.rows - done).at_most(self._height)
             with f.loop(first, first + rows) as row:
-                self._prefetch_for_epilogue(row, unit)
-            products.sum_tile(first, rows)
+                self._prefetch_for_epilogue(row, first_panel)
+            if lone:
+                lone.sum_tile(first, rows)
+            else:
+                with f.loop(0, (columns + (self._width - 1)) // self._width) as i:
+                    products(i).sum_tile(first, rows)
             with f.loop(0, rows) as i, self.unless_skipped(first + i, f.integer(1)):
-                self._epilogue(self._sums + i * (self._width * 4), first + i, unit)
+                self._epilogue(self._sums + i * (self._width * 4), first + i, first_panel, columns)
 
     @contextmanager
     def unless_skipped(self, first: Reg, rows: Reg) -> Iterator[None]:
@@ -116,22 +135,41 @@ class GemmCode:
         tiles = ceil_divide(gemm.m, maximum(blocks, 1) * self._height)
         return maximum(tiles, 1) * self._height
 
-    def _start(self, view: View, row: Reg, unit: Unit) -> Reg:
-        """The address of a view of the epilogue, at the first column of the unit."""
-        skipped = unit.panel * self._width * self._f.size(view.strides[-1]) * item_bytes(view)
+    def _panels_in_group(self, blocks: Size, are_filled: bool) -> int:
+        """A shallow tile is soon summed, so several share the work of finding their rows."""
+        gemm, panels = self.gemm, max(nominal(self.panels), 1)
+        if gemm.int16 or not (gemm.is_packed or are_filled):
+            return 1
+        column_bytes = max(nominal(gemm.k) // gemm.dot.k_step, 1) * gemm.dot.column_bytes
+        most = min(_GROUP_BYTES // column_bytes, _MOST_GROUP_COLUMNS) // self._width
+        if not are_filled:
+            most = min(most, nominal(blocks) * panels // _LEAST_UNITS)
+        return math.ceil(panels / math.ceil(panels / max(most, 1)))
+
+    def _columns(self, first_panel: Reg, panels: int) -> Reg:
+        return (self._f.size(self.gemm.n) - first_panel * self._width).at_most(panels * self._width)
+
+    def _start(self, view: View, row: Reg, panel: Reg) -> Reg:
+        """The address of a view of the epilogue, at the first column of the panel."""
+        skipped = panel * self._width * self._f.size(view.strides[-1]) * item_bytes(view)
         return self._f.address(view, self._step.shape[:-1], view.strides[:-1], row) + skipped
 
-    def _prefetch_for_epilogue(self, row: Reg, unit: Unit) -> None:
+    def _prefetch_for_epilogue(self, row: Reg, panel: Reg) -> None:
         """What it reads and writes lies in short pieces, which hardware does not foresee."""
         for node in self._step.nodes:
             view = node.view
             if view is None or view.buffer is None or view.buffer in self._f.in_scratch:
                 continue
             if view.strides[-1] == 1 and any(view.strides[:-1]):
-                for line in range(0, self._width * item_bytes(view), LINE):
-                    (self._start(view, row, unit) + line).prefetch(write=node.op is Op.STORE)
+                start = self._start(view, row, panel)
+                for line in range(0, self._group_size * self._width * item_bytes(view), LINE):
+                    (start + line).prefetch(write=node.op is Op.STORE)
 
-    def _epilogue(self, sums: Reg, row: Reg, unit: Unit) -> None:
-        epilogue = Row(self._f, self._step.stores, lambda view: self._start(view, row, unit))
+    def _epilogue(self, sums: Reg, row: Reg, panel: Reg, columns: Reg) -> None:
+        def sum_at(column: Reg) -> Reg:
+            return sums + (column // self._width * self._tile_bytes + column % self._width * 4)
+
+        f, start = self._f, partial(self._start, row=row, panel=panel)
         together = 1 if self._vectors % 2 else 2  # two hide each other's latency
-        epilogue.run(unit.columns, together * self._f.target.lanes, self.gemm.n, sums)
+        epilogue = Row(f, self._step.stores, start, result_at=sum_at)
+        epilogue.run(columns, together * f.target.lanes, self.gemm.n)

@@ -7,7 +7,7 @@ list leaves those out, which changes no sum as long as the weights are finite.
 from typing import NamedTuple
 
 from offchip.engines.fused.codegen.kernel import Kernel
-from offchip.engines.fused.codegen.panels import Unit
+from offchip.engines.fused.codegen.panels import Block
 from offchip.engines.fused.codegen.spans import each_set_lane, spans
 from offchip.engines.fused.codegen.stretches import Stretches
 from offchip.engines.fused.llvm.assembly import Function, Reg, Variable
@@ -31,23 +31,23 @@ class LiveChannels:
         lists = ceil_divide(block_rows, height) * self._stretches.number
         self._start = f.reserve(lists * self._list_bytes)
 
-    def find(self, unit: Unit) -> None:
-        f, stretches, last = self._f, self._stretches, unit.first_row + unit.rows - 1
-        with f.loop(unit.first_row, last + 1, self._height) as first:
+    def find(self, block: Block) -> None:
+        f, stretches, last = self._f, self._stretches, block.first_row + block.rows - 1
+        with f.loop(block.first_row, last + 1, self._height) as first:
             rows = [(first + i).at_most(last) for i in range(self._height)]
             starts = [f.start_of(self._a, self._k_axis, row) for row in rows]
             with f.loop(0, f.size(stretches.number)) as stretch:
                 offset = stretches.offset(f, stretch)
-                arguments = [self._list(unit, first, stretch), f.size(stretches.length)]
+                arguments = [self._list(block, first, stretch), f.size(stretches.length)]
                 f.call_routine(_Lister(self._height), arguments + [x + offset for x in starts])
 
-    def of(self, unit: Unit, first_row: Reg, stretch: Reg) -> tuple[Reg, Reg]:
+    def of(self, block: Block, first_row: Reg, stretch: Reg) -> tuple[Reg, Reg]:
         """How many there are, and the address of their places."""
-        start = self._list(unit, first_row, stretch)
+        start = self._list(block, first_row, stretch)
         return start.load("i32").to("i64"), start + 4
 
-    def _list(self, unit: Unit, first_row: Reg, stretch: Reg) -> Reg:
-        f, tile = self._f, (first_row - unit.first_row) // self._height
+    def _list(self, block: Block, first_row: Reg, stretch: Reg) -> Reg:
+        f, tile = self._f, (first_row - block.first_row) // self._height
         index = tile * f.size(self._stretches.number) + stretch
         return self._start + index * f.size(self._list_bytes)
 

@@ -11,14 +11,21 @@ from offchip.engines.fused.schedule.tensors import View
 from offchip.graph.sizes import Size, count
 
 
-class Unit(NamedTuple):
-    """Some rows of A, and the panel that they are multiplied by."""
+class Block(NamedTuple):
+    """Some rows of A."""
 
+    matrix: Reg  # in the batch
     first_row: Reg  # counted over the whole batch
     rows: Reg
-    panel: Reg  # counted within one matrix
+
+
+class Unit(NamedTuple):
+    """A block, and a panel that it is multiplied by."""
+
+    block: Block
     panel_in_batch: Reg
     columns: Reg
+    group_size: int  # so many panels on is the one that comes next
 
 
 def panel_bytes(f: Kernel, gemm: Gemm) -> Size:

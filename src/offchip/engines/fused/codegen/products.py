@@ -127,7 +127,7 @@ class Products:
             operands.append(ahead + done * pace)
             a_rows = [start + a_offset for start in starts]
             if self._live:
-                steps, places = self._live.of(self._unit, first, stretch)
+                steps, places = self._live.of(self._unit.block, first, stretch)
                 with f.when(steps * 100 <= length * _MOST_PERCENT_LIVE):
                     listed = microkernel._replace(is_listed=True)
                     quicker = (pace * 2).at_most(listed.fastest_pace)
@@ -148,12 +148,13 @@ class Products:
         if not self._stored:
             return self._sums, f.integer(0)
         steps = f.size(self._gemm.k) // microkernel.dot.k_step
-        tiles = (unit.rows + (microkernel.rows - 1)) // microkernel.rows
+        tiles = (unit.block.rows + (microkernel.rows - 1)) // microkernel.rows
         pace = (f.integer(self._stored.size) // (steps * tiles) + 1).at_most(
             microkernel.fastest_pace
         )
-        tiles_before = (first - unit.first_row) // microkernel.rows
-        return self._stored.next_start + tiles_before * steps * pace, pace
+        tiles_before = (first - unit.block.first_row) // microkernel.rows
+        next_start = self._stored.start + unit.group_size * self._stored.size
+        return next_start + tiles_before * steps * pace, pace
 
     def _heights(self) -> Iterable[int]:
         """The numbers of rows that a tile can have."""

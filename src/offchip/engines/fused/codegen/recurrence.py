@@ -3,6 +3,7 @@
 from offchip.engines.fused.codegen.gemm import GemmCode
 from offchip.engines.fused.codegen.kernel import Kernel
 from offchip.engines.fused.codegen.loops import whole_row
+from offchip.engines.fused.codegen.panels import Block
 from offchip.engines.fused.primitives.recurrence import Recurrence
 from offchip.engines.fused.schedule.steps import Step
 from offchip.graph.sizes import ceil_divide
@@ -20,8 +21,8 @@ def recurrence_kernel(f: Kernel, step: Step) -> None:
             if part.primitive:
                 code = GemmCode(f, part)
                 f.work += code.work
-                with f.loop(0, f.size(code.panels)) as panel:
-                    code.do(code.unit(time, first_row, rows, panel))
+                with f.loop(0, f.size(code.groups)) as group:
+                    code.do(Block(time, first_row, rows), group)
             else:
                 vectors = times * batch * ceil_divide(part.shape[-1], f.target.lanes)
                 f.work += vectors * len(part.nodes) * _NODE_CYCLES

@@ -36,12 +36,20 @@ class _Cursor(NamedTuple):
 
 
 class Row:
-    """`start` gives the address of each view's first element in this row."""
+    """`start` gives the address of each view's first element in this row.
+
+    For an epilogue, `result_at` gives the address of the primitive's result in a column.
+    """
 
     def __init__(
-        self, f: Kernel, roots: Sequence[Expr], start: Callable[[View], Reg], window: Shape = ()
+        self,
+        f: Kernel,
+        roots: Sequence[Expr],
+        start: Callable[[View], Reg],
+        window: Shape = (),
+        result_at: Callable[[Reg], Reg] | None = None,
     ) -> None:
-        self._f, self._roots, self._window = f, roots, window
+        self._f, self._roots, self._window, self._result_at = f, roots, window, result_at
         self._nodes = walk(roots)
         self._starts = {node.view: start(node.view) for node in self._nodes if node.view}
         self._varying = _varying_along_row(self._nodes)
@@ -49,16 +57,11 @@ class Row:
         self._invariant: dict[Expr, Reg] = {}  # the values that are the same along the row
         self._kept: dict[Expr, Reg] = {}  # the addresses of whole rows in scratch memory
 
-    def run(self, length: Reg, lanes: int, whole: Size, primitive: Reg | None = None) -> None:
-        """Do the stores for `length` elements, which is `whole` less some multiple of `lanes`.
-
-        For an epilogue, `primitive` is the address of the primitive's results.
-        """
+    def run(self, length: Reg, lanes: int, whole: Size) -> None:
+        """Do the stores for `length` elements, which is `whole` less some multiple of `lanes`."""
         once = _Cursor(Span(self._f.integer(0), 1), self._invariant)
         for node in self._nodes:
-            if node.op is Op.PRIMITIVE and primitive is not None:
-                self._kept[node] = primitive
-            elif node.op is Op.REDUCE_ROW:
+            if node.op is Op.REDUCE_ROW:
                 self._invariant[node] = self._reduce_row(node, length, lanes, whole)
             elif not (node in self._varying or node in self._windowed or node.op is Op.STORE):
                 self._value(node, once)
@@ -127,6 +130,9 @@ class Row:
                 return f.constant(kind, node.detail)
             case Op.SIZE:
                 return f.size(node.detail)
+            case Op.PRIMITIVE:
+                assert self._result_at
+                return self._result_at(at.span.column).load(kind, at.span.lanes)
             case Op.LOAD:
                 return self._load(node, args, at)
             case Op.STORE:
