@@ -45,6 +45,13 @@ def test_more_live_channels_than_one_run_of_sums(graphs):
     np.testing.assert_array_equal(after_relu(graphs, values, k).run([x])[0], x.clip(0) @ values)
 
 
+@pytest.mark.parametrize("k", [K, 4500])
+def test_a_row_does_not_depend_on_the_zeros_of_its_neighbours(graphs, normal, k):
+    engine, x = after_relu(graphs, normal(k, N), k), normal(8, k)
+    among_zeros = x * np.float32(np.arange(8) == 0)[:, None]
+    np.testing.assert_array_equal(engine.run([x])[0][0], engine.run([among_zeros])[0][0])
+
+
 def test_a_lone_value_is_live_wherever_and_whatever_it_is(graphs, each_width):
     values = np.random.default_rng(2).integers(1, 8, (K, N)).astype(np.float32)
     engine, places = after_relu(graphs, values), np.arange(K)
@@ -64,21 +71,27 @@ def test_zero_times_a_weight_that_is_not_finite_is_nan(graphs, odd):
 
 
 @pytest.mark.parametrize("attributes", [{}, {"strides": [2, 1], "dilations": [1, 2]}, {"group": 2}])
-def test_a_padded_convolution_after_pooling(graphs, each_width, attributes):
+@pytest.mark.parametrize("channels", [66, 700])
+def test_a_padded_convolution_after_pooling(graphs, each_width, attributes, channels):
     rng, groups = np.random.default_rng(3), attributes.get("group", 1)
-    filters = rng.integers(-4, 4, (70 * groups, 66, 3, 3)).astype(np.float32)
+    filters = rng.integers(-4, 4, (70 * groups, channels, 3, 3)).astype(np.float32)
 
     def body(g, x):
         pooled = g.MaxPool(g.Relu(x), kernel_shape=[1, 2])
         return g.Conv(pooled, g.constant(filters), pads=[1, 2, 1, 0], **attributes)
 
-    shapes = [(2, 9, 23, 66 * groups), (1, 3, 5, 66 * groups)]
+    shapes = [(2, 9, 23, channels * groups), (1, 3, 5, channels * groups)]
     feeds = [[np.moveaxis(in_patches(rng, *shape), 3, 1).copy()] for shape in shapes]
-    engine = graphs.compare(body, *feeds, dims=[["n", 66 * groups, "h", "w"]], tolerance=0)
+    engine = graphs.compare(body, *feeds, dims=[["n", channels * groups, "h", "w"]], tolerance=0)
     assert SKIPS in engine.listing
 
 
-def test_other_activations_are_not_searched_for_zeros(graphs, normal):
-    weight = normal(K, N)
-    engine = graphs.engine(lambda g, x: g.MatMul(g.Gelu(x), g.constant(weight)), [normal(24, K)])
-    assert SKIPS not in engine.listing
+@pytest.mark.parametrize("depthwise", [False, True])
+def test_what_has_few_zeros_is_not_searched_for_them(graphs, normal, depthwise):
+    taps, weight = normal(K, 1, 3), normal(N, K, 1)
+
+    def body(g, x):
+        x = g.Conv(g.Relu(x), g.constant(taps), group=K) if depthwise else g.Gelu(x)
+        return g.Conv(x, g.constant(weight))
+
+    assert SKIPS not in graphs.engine(body, [normal(1, K, 24)]).listing

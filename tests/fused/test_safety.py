@@ -210,6 +210,7 @@ def test_kernels_compile_for_other_processors(graphs, normal, tmp_path, triple, 
         y = g.Gather(x, ids)
         for weight in weights:
             y = g.Gelu(g.MatMul(y, g.constant(weight)))
+        y = g.MatMul(g.Relu(y), g.constant(np.ones((64, 64), np.float16)))
         y = g.MatMul(
             g.Softmax(g.MatMul(y, g.Transpose(y))), g.rounded(g.Pow(g.Sin(y), y), np.float16)
         )
@@ -220,7 +221,7 @@ def test_kernels_compile_for_other_processors(graphs, normal, tmp_path, triple, 
     model = graphs.model(body, [normal(9, 64), np.arange(5)], [[9, 64], ["n"]])
     compile_model(model, tmp_path, target_for(Machine(triple, cpu, features)), {}, fast=True)
     code = (tmp_path / CODE).read_bytes()
-    assert b"kernel0" in code and b"microkernel_" in code
+    assert b"kernel0" in code and b"microkernel_" in code and b"list_live_channels" in code
     assert not any(
         name in code for name in (b"memset", b"memcpy", b"chkstk", b"__extend", b"__trunc")
     )

@@ -9,7 +9,8 @@ from dataclasses import replace
 from offchip.engines.fused.codegen.gemm import GemmCode
 from offchip.engines.fused.codegen.kernel import Kernel
 from offchip.engines.fused.codegen.loops import whole_row
-from offchip.engines.fused.codegen.panels import Block, fill_panel, panel_bytes
+from offchip.engines.fused.codegen.panels import fill_panel, panel_bytes
+from offchip.engines.fused.codegen.stretches import Block
 from offchip.engines.fused.llvm.assembly import Reg
 from offchip.engines.fused.primitives.attention import Attention
 from offchip.engines.fused.schedule.steps import Step
@@ -54,7 +55,7 @@ class _Panels:
     def fill(self) -> None:
         f, code = self._f, self._code
         with f.loop(0, f.size(code.panels)) as panel:
-            fill_panel(f, code.gemm, code.unit(self._block, panel), self._address(panel))
+            fill_panel(f, code.gemm, code.columns(self._block, panel), self._address(panel))
 
     def multiply(self) -> None:
         with self._f.loop(0, self._f.size(self._code.groups)) as group:

@@ -13,9 +13,10 @@ from functools import partial
 from offchip.engines.fused.codegen.kernel import Kernel, item_bytes
 from offchip.engines.fused.codegen.live_channels import LiveChannels
 from offchip.engines.fused.codegen.microkernel import Microkernel
-from offchip.engines.fused.codegen.panels import Block, Unit
+from offchip.engines.fused.codegen.panels import Columns
 from offchip.engines.fused.codegen.products import Products
 from offchip.engines.fused.codegen.rows import Row
+from offchip.engines.fused.codegen.stretches import Block
 from offchip.engines.fused.llvm.assembly import Reg, Variable
 from offchip.engines.fused.primitives.gemm import Gemm
 from offchip.engines.fused.runtime.executable import LINE
@@ -81,19 +82,27 @@ class GemmCode:
         matrix, first = index // blocks, index % blocks * most
         return Block(matrix, matrix * m + first, (m - first).at_most(most))
 
-    def unit(self, block: Block, panel: Reg) -> Unit:
+    def columns(self, block: Block, panel: Reg) -> Columns:
         in_batch = block.matrix * self._f.size(self.panels) + panel
-        return Unit(block, in_batch, self._columns(panel, 1), self._group_size)
+        return Columns(in_batch, self._column_count(panel, 1))
 
     def do(self, block: Block, group: Reg, filled: Callable[[Reg], Reg] | None = None) -> None:
         """`filled` gives each panel's address, if they have all been made."""
         f, first_panel = self._f, group * self._group_size
-        columns = self._columns(first_panel, self._group_size)
+        columns = self._column_count(first_panel, self._group_size)
 
         def products(i: Reg) -> Products:
-            panel, sums = first_panel + i, self._sums + i * self._tile_bytes
-            unit = self.unit(block, panel)
-            return Products(f, self.gemm, unit, sums, filled and filled(panel), self.live)
+            panel = first_panel + i
+            return Products(
+                f,
+                self.gemm,
+                block,
+                self.columns(block, panel),
+                self._sums + i * self._tile_bytes,
+                filled_panel=filled and filled(panel),
+                live=self.live,
+                panels_ahead=self._group_size,
+            )
 
         # A lone panel may be filled for its first tile, and kept for the others.
         lone = products(f.integer(0)) if self._group_size == 1 else None
@@ -146,7 +155,7 @@ class GemmCode:
             most = min(most, nominal(blocks) * panels // _LEAST_UNITS)
         return math.ceil(panels / math.ceil(panels / max(most, 1)))
 
-    def _columns(self, first_panel: Reg, panels: int) -> Reg:
+    def _column_count(self, first_panel: Reg, panels: int) -> Reg:
         return (self._f.size(self.gemm.n) - first_panel * self._width).at_most(panels * self._width)
 
     def _start(self, view: View, row: Reg, panel: Reg) -> Reg:

@@ -7,9 +7,8 @@ list leaves those out, which changes no sum as long as the weights are finite.
 from typing import NamedTuple
 
 from offchip.engines.fused.codegen.kernel import Kernel
-from offchip.engines.fused.codegen.panels import Block
 from offchip.engines.fused.codegen.spans import each_set_lane, spans
-from offchip.engines.fused.codegen.stretches import Stretches
+from offchip.engines.fused.codegen.stretches import Block, Stretches
 from offchip.engines.fused.llvm.assembly import Function, Reg, Variable
 from offchip.engines.fused.primitives.gemm import Gemm
 from offchip.graph.sizes import Size, ceil_divide
@@ -26,19 +25,20 @@ class LiveChannels:
     def __init__(self, f: Kernel, gemm: Gemm, height: int, block_rows: Size) -> None:
         self._f, self._a, self._height = f, gemm.a, height
         self._k_axis = len(gemm.shape) - 1
-        self._stretches = Stretches.of(gemm.a, self._k_axis)
-        self._list_bytes = 4 * (1 + self._stretches.length)
-        lists = ceil_divide(block_rows, height) * self._stretches.number
+        # Sums are cut where they would be without a list, so no row depends on its neighbours.
+        self.stretches = Stretches(gemm.a, self._k_axis, gemm.dot.longest_run)
+        self._list_bytes = 4 * (1 + self.stretches.longest)
+        lists = ceil_divide(block_rows, height) * self.stretches.count
         self._start = f.reserve(lists * self._list_bytes)
 
     def find(self, block: Block) -> None:
-        f, stretches, last = self._f, self._stretches, block.first_row + block.rows - 1
+        f, stretches, last = self._f, self.stretches, block.first_row + block.rows - 1
         with f.loop(block.first_row, last + 1, self._height) as first:
             rows = [(first + i).at_most(last) for i in range(self._height)]
             starts = [f.start_of(self._a, self._k_axis, row) for row in rows]
-            with f.loop(0, f.size(stretches.number)) as stretch:
-                offset = stretches.offset(f, stretch)
-                arguments = [self._list(block, first, stretch), f.size(stretches.length)]
+            with f.loop(0, f.size(stretches.count)) as stretch:
+                _, length, offset = stretches.at(f, stretch)
+                arguments = [self._list(block, first, stretch), length]
                 f.call_routine(_Lister(self._height), arguments + [x + offset for x in starts])
 
     def of(self, block: Block, first_row: Reg, stretch: Reg) -> tuple[Reg, Reg]:
@@ -48,7 +48,7 @@ class LiveChannels:
 
     def _list(self, block: Block, first_row: Reg, stretch: Reg) -> Reg:
         f, tile = self._f, (first_row - block.first_row) // self._height
-        index = tile * f.size(self._stretches.number) + stretch
+        index = tile * f.size(self.stretches.count) + stretch
         return self._start + index * f.size(self._list_bytes)
 
 

@@ -11,21 +11,11 @@ from offchip.engines.fused.schedule.tensors import View
 from offchip.graph.sizes import Size, count
 
 
-class Block(NamedTuple):
-    """Some rows of A."""
+class Columns(NamedTuple):
+    """Those of one panel of B."""
 
-    matrix: Reg  # in the batch
-    first_row: Reg  # counted over the whole batch
-    rows: Reg
-
-
-class Unit(NamedTuple):
-    """A block, and a panel that it is multiplied by."""
-
-    block: Block
-    panel_in_batch: Reg
-    columns: Reg
-    group_size: int  # so many panels on is the one that comes next
+    panel: Reg  # counted over the whole batch
+    number: Reg
 
 
 def panel_bytes(f: Kernel, gemm: Gemm) -> Size:
@@ -34,10 +24,10 @@ def panel_bytes(f: Kernel, gemm: Gemm) -> Size:
     return rows * gemm.panel_width * 4
 
 
-def fill_panel(f: Kernel, gemm: Gemm, unit: Unit, panel: Reg) -> None:
-    """Write the unit's panel to `panel`, as floats."""
+def fill_panel(f: Kernel, gemm: Gemm, wanted: Columns, panel: Reg) -> None:
+    """Write these columns to `panel`, as floats."""
     k_axis, width = gemm.batch_axes + 1, gemm.panel_width
-    index, columns = unit.panel_in_batch, unit.columns
+    index, columns = wanted
     strided = [view for view in gemm.panels.views if view.strides[-1] not in (0, 1)]
     if strided and all(view.strides[k_axis] == 1 for view in strided):
         _by_columns(f, gemm, index, columns, panel)

@@ -6,10 +6,10 @@ from offchip.engines.fused.codegen import decoding
 from offchip.engines.fused.codegen.kernel import Kernel
 from offchip.engines.fused.codegen.live_channels import LiveChannels
 from offchip.engines.fused.codegen.microkernel import Microkernel
-from offchip.engines.fused.codegen.panels import Unit, fill_panel, panel_bytes
+from offchip.engines.fused.codegen.panels import Columns, fill_panel, panel_bytes
 from offchip.engines.fused.codegen.rescaling import rescale_int8, rescale_int16
 from offchip.engines.fused.codegen.spans import any_not_finite, load_vectors
-from offchip.engines.fused.codegen.stretches import Stretches
+from offchip.engines.fused.codegen.stretches import Block, Stretches
 from offchip.engines.fused.llvm.assembly import Reg, Variable
 from offchip.engines.fused.primitives.gemm import Gemm, Int16Products
 from offchip.engines.fused.primitives.rounding import ELEMENTS_PER_OUTLIER
@@ -24,24 +24,28 @@ _MOST_PERCENT_LIVE = 87  # with more, walking a list takes longer than multiplyi
 
 
 class Products:
-    """For the tiles of one unit. Each leaves its floats at `sums`."""
+    """For a block times one panel. Each tile leaves its floats at `sums`."""
 
     def __init__(
         self,
         f: Kernel,
         gemm: Gemm,
-        unit: Unit,
+        block: Block,
+        columns: Columns,
         sums: Reg,
+        *,
         filled_panel: Reg | None,
         live: LiveChannels | None,
+        panels_ahead: int,  # to the one that it prefetches
     ) -> None:
-        self._f, self._gemm, self._unit, self._sums, self._live = f, gemm, unit, sums, live
+        self._f, self._gemm, self._block, self._columns = f, gemm, block, columns
+        self._sums, self._live, self._panels_ahead = sums, live, panels_ahead
         self._microkernel = Microkernel.tallest(
             f.target, gemm.panel_width // f.target.lanes, gemm.dot
         )
         self._filled_panel = filled_panel
         self._has_floats, self._has_int16 = (Variable(f.constant("i1", 0)) for _ in range(2))
-        self._stored = gemm.weight_format and decoding.StoredPanel(f, gemm, unit.panel_in_batch)
+        self._stored = gemm.weight_format and decoding.StoredPanel(f, gemm, columns.panel)
 
     def sum_tile(self, first: Reg, rows: Reg) -> None:
         f, gemm = self._f, self._gemm
@@ -54,7 +58,9 @@ class Products:
             self._multiply(gemm.a, gemm.dot, first, rows, panel)
             if gemm.column_scale:
                 with f.loop(0, rows) as i:
-                    rescale_int8(f, gemm, self._unit, self._row_of_sums(i), first + i, panel)
+                    rescale_int8(
+                        f, gemm, self._columns.panel, self._row_of_sums(i), first + i, panel
+                    )
             f.leave(done)
 
     def _panel(self) -> Reg:
@@ -62,10 +68,12 @@ class Products:
         if self._filled_panel:
             return self._filled_panel
         if gemm.is_packed:
-            return f.start_of(gemm.b, gemm.batch_axes + 1, self._unit.panel_in_batch)
+            return f.start_of(gemm.b, gemm.batch_axes + 1, self._columns.panel)
         if stored:
             return self._filled_once(self._has_floats, stored.fill_floats)
-        return self._filled_once(self._has_floats, lambda at: fill_panel(f, gemm, self._unit, at))
+        return self._filled_once(
+            self._has_floats, lambda at: fill_panel(f, gemm, self._columns, at)
+        )
 
     def _filled_once(self, is_filled: Variable, fill: Callable[[Reg], None]) -> Reg:
         f = self._f
@@ -79,7 +87,7 @@ class Products:
         """Unless the rows are few or have many outliers, or the panel would lose too much."""
         f, gemm, stored, rounded = self._f, self._gemm, self._stored, int16.rounded
         assert stored
-        steps = f.start_of(int16.column_steps, gemm.batch_axes + 1, self._unit.panel_in_batch)
+        steps = f.start_of(int16.column_steps, gemm.batch_axes + 1, self._columns.panel)
         with f.when((f.size(rounded.are_made) > 0) & (steps.load("float") > 0)):
             outliers, counts = Variable(f.integer(0)), rounded.outlier_counts
             with f.loop(first, first + rows) as row:
@@ -116,18 +124,19 @@ class Products:
 
     def _multiply(self, a: Tensor, dot: dots.Dot, first: Reg, rows: Reg, panel: Reg) -> None:
         """Sum over K, in as many stretches as A has K in."""
-        f, stretches = self._f, Stretches.of(a, len(self._gemm.shape) - 1)
+        f, live = self._f, self._live
+        stretches = live.stretches if live else Stretches(a, len(self._gemm.shape) - 1)
         microkernel = self._microkernel._replace(dot=dot)
         starts = self._row_starts(a, first, microkernel.rows)
         ahead, pace = self._prefetching(microkernel, first)
-        length = f.size(stretches.length) // dot.k_step
-        with f.loop(0, f.size(stretches.number)) as stretch, f.forever() as summed:
-            done, a_offset = stretch * length, stretches.offset(f, stretch)
-            operands = [self._sums, stretch > 0, panel + done * microkernel.step_bytes]
-            operands.append(ahead + done * pace)
-            a_rows = [start + a_offset for start in starts]
-            if self._live:
-                steps, places = self._live.of(self._unit.block, first, stretch)
+        with f.loop(0, f.size(stretches.count)) as index, f.forever() as summed:
+            stretch = stretches.at(f, index)
+            done, length = stretch.first // dot.k_step, stretch.length // dot.k_step
+            b_rows = panel + done * microkernel.step_bytes
+            operands = [self._sums, index > 0, b_rows, ahead + done * pace]
+            a_rows = [start + stretch.offset for start in starts]
+            if live:
+                steps, places = live.of(self._block, first, index)
                 with f.when(steps * 100 <= length * _MOST_PERCENT_LIVE):
                     listed = microkernel._replace(is_listed=True)
                     quicker = (pace * 2).at_most(listed.fastest_pace)
@@ -136,24 +145,23 @@ class Products:
             self._call(microkernel, rows, [*operands, pace, length], a_rows)
             f.leave(summed)
 
-    def _call(self, tallest: Microkernel, rows: Reg, first: list[Reg], a_rows: list[Reg]) -> None:
-        """`first` are the arguments before the rows."""
+    def _call(self, tallest: Microkernel, rows: Reg, others: list[Reg], a_rows: list[Reg]) -> None:
         for height in self._heights():
             with self._f.when(rows.equals(height)):
-                self._f.call_routine(tallest._replace(rows=height), first + a_rows[:height])
+                self._f.call_routine(tallest._replace(rows=height), others + a_rows[:height])
 
     def _prefetching(self, microkernel: Microkernel, first: Reg) -> tuple[Reg, Reg]:
         """The tiles share out the next panel: this one's start in it, and its bytes a step."""
-        f, unit = self._f, self._unit
+        f, block = self._f, self._block
         if not self._stored:
             return self._sums, f.integer(0)
         steps = f.size(self._gemm.k) // microkernel.dot.k_step
-        tiles = (unit.block.rows + (microkernel.rows - 1)) // microkernel.rows
+        tiles = (block.rows + (microkernel.rows - 1)) // microkernel.rows
         pace = (f.integer(self._stored.size) // (steps * tiles) + 1).at_most(
             microkernel.fastest_pace
         )
-        tiles_before = (first - unit.block.first_row) // microkernel.rows
-        next_start = self._stored.start + unit.group_size * self._stored.size
+        tiles_before = (first - block.first_row) // microkernel.rows
+        next_start = self._stored.start + self._panels_ahead * self._stored.size
         return next_start + tiles_before * steps * pace, pace
 
     def _heights(self) -> Iterable[int]:

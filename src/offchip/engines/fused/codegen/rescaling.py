@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 
 from offchip.engines.fused.codegen.decoding import StoredPanel
 from offchip.engines.fused.codegen.kernel import Kernel
-from offchip.engines.fused.codegen.panels import Unit
 from offchip.engines.fused.codegen.spans import any_not_finite, load_vectors, store_vectors
 from offchip.engines.fused.llvm.assembly import Reg, Variable
 from offchip.engines.fused.primitives.gemm import Gemm
 from offchip.engines.fused.primitives.rounding import RoundedRows
 
 
-def rescale_int8(f: Kernel, gemm: Gemm, unit: Unit, sums: Reg, row: Reg, panel: Reg) -> None:
+def rescale_int8(f: Kernel, gemm: Gemm, index: Reg, sums: Reg, row: Reg, panel: Reg) -> None:
+    """`index` is the number of the panel, and `panel` its address."""
     assert gemm.column_scale
     dot, width, lanes = gemm.dot, gemm.panel_width, f.target.lanes
-    place = f.start_of(gemm.column_scale, gemm.batch_axes + 1, unit.panel_in_batch)
+    place = f.start_of(gemm.column_scale, gemm.batch_axes + 1, index)
     scales = load_vectors(place, width, lanes)
 
     def weights_at(k: Reg) -> list[Reg]:

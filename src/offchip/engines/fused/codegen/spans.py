@@ -28,7 +28,7 @@ class Span(NamedTuple):
 def spans(length: Reg, lanes: int, whole: "Size | None") -> Iterator[Span]:
     """Runs the caller's code in a loop over full vectors, and again for a partial one.
 
-    `length` is `whole` less some multiple of `lanes`.
+    `length` is `whole` less some multiple of `lanes`. Without `whole`, it may be anything.
     """
     f, full = length.f, length & -lanes
     filled = whole % lanes if isinstance(whole, int) else None

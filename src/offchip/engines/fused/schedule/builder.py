@@ -17,7 +17,7 @@ from offchip.graph.views import runs
 
 OUTPUT_COPY = Origin("output", "copied by the engine")
 _MISMATCH = "the sizes {} and {} do not match"
-_KEEPING_ZEROS = {Op.STORE, Op.MUL, Op.REDUCE_WINDOW, *ROUND_TO.values()}
+_KEEPING_ZEROS = {Op.STORE, Op.REDUCE_WINDOW, *ROUND_TO.values()}
 
 
 class Unfit(Exception):

@@ -18,7 +18,7 @@ _LOADABLE = ("float32", "float16", "bfloat16")  # kernels widen these as they lo
 
 @dataclass(frozen=True)
 class StoredWeight:
-    """It can be rearranged like a Tensor, and is read only when it is packed."""
+    """It can be rearranged like a Tensor, and its values are never kept."""
 
     shape: tuple[int, ...]
     dtype: DType  # of `values`
