@@ -61,8 +61,6 @@ def compile_model(
         for step, (name, kernel, arguments) in zip(steps, kernels, strict=True):
             progress.tell(f"packing weights, step {len(launches) + 1} of {len(steps)}")
             launches.append(_launch(step, name, kernel, placement.numbers(arguments), formulas))
-    progress.tell("compiling its kernels")
-    (folder / executable.CODE).write_bytes(code.result())
     (folder / executable.ASSEMBLY).write_text(assembly, "utf-8")
     listing = schedule_listing(target, steps, [launch.kernel for launch in launches], arena)
     (folder / executable.SCHEDULE).write_text(listing, "utf-8")
@@ -78,6 +76,8 @@ def compile_model(
         states=g.states,
         in_place=sorted(InPlace(x.old.position, x.new.position, x.saved) for x in updates),
     ).write(folder)
+    progress.tell("compiling its kernels")
+    (folder / executable.CODE).write_bytes(code.result())
 
 
 def try_translating(model: ir.Model, target: Target) -> None:

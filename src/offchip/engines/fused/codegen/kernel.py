@@ -28,7 +28,7 @@ class Routine(Protocol):
 class Kernel(Function):
     """`kernel(arguments, addresses, scratch, begin, end)` does the units from begin to end.
 
-    Fixed sizes are part of the code. Flexible ones, and every place, are in `arguments`, so the
+    Fixed sizes are usually in the code. Flexible ones, and every place, are in `arguments`, so the
     layers of a model share their kernels. A generator sets `units` and `work`.
 
     A routine that evaluates expressions is a Kernel with other `parameters`. It has no arguments
@@ -45,6 +45,7 @@ class Kernel(Function):
         self.work: Size = 0  # of all units together; roughly, in processor cycles
         self.is_compute_bound = False  # or else `work` counts on its memory being cached
         self.in_order = False  # whether one thread must do all units, one after another
+        self.passes_sizes = False  # fixed ones too, so that more steps share the code
         self.in_scratch: dict[Buffer | None, Reg] = {}  # where such a buffer would begin
         self._numbers = 0  # that the arguments take
         self._sizes: dict[Size, Reg] = {}
@@ -61,7 +62,7 @@ class Kernel(Function):
         return self._next_number()
 
     def size(self, value: Size) -> Reg:
-        if isinstance(value, int):
+        if isinstance(value, int) and not (self.passes_sizes and value > 1):
             return self.integer(value)
         if value not in self._sizes:
             self._sizes[value] = self.argument(value)
@@ -91,9 +92,9 @@ class Kernel(Function):
         axes = runs(shape, strides)
         while axes:
             size, stride = axes.pop()
-            along = index % self.size(size) if axes else index
-            total += along * self.size(stride)
-            index = index // self.size(size) if axes else index
+            divisor = size if isinstance(size, int) else self.size(size)  # a fixed one is quicker
+            total += (index % divisor if axes else index) * self.size(stride)
+            index = index // divisor if axes else index
         return total
 
     def reserve(self, size: Size) -> Reg:

@@ -29,6 +29,7 @@ _VECTOR_CYCLES = 8
 def rounding_kernel(f: Kernel, step: Step) -> None:
     assert isinstance(step.primitive, RoundRows)
     *rows, k = step.shape
+    f.passes_sizes = True  # the code is long, and no quicker for knowing them
     f.units = count(rows) * step.primitive.result.are_made
     f.work = f.units * ceil_divide(k, f.target.lanes) * _VECTOR_CYCLES
     with f.each_unit() as row, f.forever() as given_up:

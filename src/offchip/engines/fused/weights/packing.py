@@ -216,18 +216,18 @@ def _extended(x: Array, axis: int, more: int) -> Array:
     return np.concatenate([x, last.repeat(more, axis)], axis)
 
 
-def panelled(
-    x: Array, width: int, convert: Callable[[Array, slice], Array] = lambda x, _: x
-) -> Array:
+def panelled(x: Array, width: int, convert: Callable[[Array, slice], Array] | None = None) -> Array:
     """From (*batch, K, N) to (*batch, panel, K, column). `convert` sees some columns at a time."""
     *batch, k, n = x.shape
-    at_once = max(_CHUNK // (math.prod(batch) * k * width), 1) * width
+    columns = _CHUNK // (math.prod(batch) * k) if convert else n  # a view takes no memory
+    at_once = max(columns // width, 1) * width
     panels = None
     for first in range(0, n, at_once):
         chunk = x[..., first : first + at_once]
         if missing := -chunk.shape[-1] % width:
             chunk = _extended(chunk, -1, missing)
-        chunk = convert(chunk, slice(first, first + chunk.shape[-1]))
+        if convert:
+            chunk = convert(chunk, slice(first, first + chunk.shape[-1]))
         chunk = chunk.reshape(*chunk.shape[:-1], -1, width).swapaxes(-2, -3)
         if panels is None:
             panels = np.empty((*batch, math.ceil(n / width), *chunk.shape[-2:]), chunk.dtype)

@@ -6,7 +6,7 @@ channels: that would turn too many activations into outliers, for all the panels
 """
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -72,7 +72,19 @@ def _columns(weight: StoredWeight, from_codes: bool) -> Iterator[Array]:
     else:
         values = turned.values()
         chunks = (values[..., part, :] for part in parts)
-    return (np.asarray(chunk, FLOAT, order="C") for chunk in chunks)
+    return map(_as_floats, chunks)
+
+
+def _as_floats(x: Array) -> Array:
+    """A table is three times as quick as NumPy's conversion of float16."""
+    if x.dtype == np.float16:
+        return _every_float16().take(x.view(np.uint16))
+    return np.asarray(x, FLOAT, order="C")
+
+
+@cache
+def _every_float16() -> Array:
+    return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(FLOAT)
 
 
 def _measured(columns: Array) -> Array:
