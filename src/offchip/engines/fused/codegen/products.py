@@ -16,10 +16,11 @@ from offchip.engines.fused.primitives.rounding import ELEMENTS_PER_OUTLIER
 from offchip.engines.fused.schedule.tensors import Tensor
 from offchip.engines.fused.weights import dots
 from offchip.engines.fused.weights.formats import FEW_ROWS
-from offchip.graph.sizes import bounds
+from offchip.graph.sizes import bounds, nominal
 from offchip.graph.views import runs
 
 _FEW_ROWS_OF_FLOATS = 2
+_MANY_ROWS, _CACHED_BYTES = 4096, 2**22
 _MOST_PERCENT_LIVE = 87  # with more, walking a list takes longer than multiplying by zeros
 
 
@@ -153,7 +154,7 @@ class Products:
     def _prefetching(self, microkernel: Microkernel, first: Reg) -> tuple[Reg, Reg]:
         """The tiles share out the next panel: this one's start in it, and its bytes a step."""
         f, block = self._f, self._block
-        if not self._stored:
+        if not self._stored or self._stays_in_cache():
             return self._sums, f.integer(0)
         steps = f.size(self._gemm.k) // microkernel.dot.k_step
         tiles = (block.rows + (microkernel.rows - 1)) // microkernel.rows
@@ -163,6 +164,12 @@ class Products:
         tiles_before = (first - block.first_row) // microkernel.rows
         next_start = self._stored.start + self._panels_ahead * self._stored.size
         return next_start + tiles_before * steps * pace, pace
+
+    def _stays_in_cache(self) -> bool:
+        """Whether so many blocks read the weight that prefetching it would only get in the way."""
+        gemm = self._gemm
+        is_small = nominal(gemm.k * gemm.n) * gemm.dot.column_bytes <= _CACHED_BYTES
+        return is_small and bounds(gemm.m)[0] >= _MANY_ROWS
 
     def _heights(self) -> Iterable[int]:
         """The numbers of rows that a tile can have."""
